@@ -1,0 +1,30 @@
+//! The task that this thread is running, for `spark_partition_id`, `monotonically_increasing_id`,
+//! `rand` and samples. Outside any task, the partition is 0.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+#[derive(Default)]
+struct Task {
+    partition: usize,
+    /// One word for each stateful expression: a row count or a generator's seed.
+    states: HashMap<u64, u64>,
+}
+
+thread_local! {
+    static TASK: RefCell<Task> = RefCell::default();
+}
+
+/// The engine calls this as a task starts, on the thread that will evaluate its expressions.
+pub fn begin(partition: usize) {
+    TASK.set(Task { partition, states: HashMap::new() });
+}
+
+pub(crate) fn partition() -> usize {
+    TASK.with_borrow(|task| task.partition)
+}
+
+/// Lends `expression` its state in this task, which starts as `initial`.
+pub(crate) fn with_state<T>(expression: u64, initial: u64, work: impl FnOnce(&mut u64) -> T) -> T {
+    TASK.with_borrow_mut(|task| work(task.states.entry(expression).or_insert(initial)))
+}
