@@ -1,0 +1,7 @@
+"""Runs PySpark scripts on spillgate: `from spillgate import SparkSession`."""
+
+from spillgate.context import SparkContext
+from spillgate.findings import Findings
+from spillgate.session import SparkSession
+
+__all__ = ["Findings", "SparkContext", "SparkSession"]
