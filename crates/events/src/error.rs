@@ -1,0 +1,33 @@
+//! Why a log could not be read or written.
+
+use std::io;
+
+/// `location` is the path or URL, with no credentials or control characters in it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {location}: {cause}")]
+    Io { location: String, cause: io::Error },
+    #[error("{location} is not a Spark event log: {reason}")]
+    NotALog { location: String, reason: String },
+    #[error(
+        "{location} is corrupt after line {lines}: {cause}\nhelp: copy the log again from where Spark wrote it"
+    )]
+    Corrupt { location: String, lines: u64, cause: io::Error },
+    #[error(
+        "no Spark event log in {location}\nhelp: Spark writes logs to spark.eventLog.dir when spark.eventLog.enabled is true"
+    )]
+    NoLogs { location: String },
+    #[error("cannot reach {location}: {cause}")]
+    Unreachable { location: String, cause: String },
+    #[error("{location} is past a limit: {limit}")]
+    TooLarge { location: String, limit: String },
+    #[error("cannot write the event log {location}: {cause}")]
+    Write { location: String, cause: io::Error },
+}
+
+/// A name with its control characters escaped, so that a terminal shows them and does not obey them.
+pub(crate) fn printable(name: &str) -> String {
+    name.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}

@@ -1,0 +1,168 @@
+//! Finds the logs at a location, and reads each into an `Application`.
+
+mod codec;
+mod file;
+mod layout;
+mod replay;
+mod sniff;
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use self::file::{Listing, LogFile, MAX_FILES};
+use self::replay::Replay;
+use crate::error::printable;
+use crate::{Application, Error};
+
+/// Archives inside archives are opened this deep.
+const MAX_ARCHIVE_DEPTH: usize = 2;
+
+/// The log of one application attempt, found but not yet read.
+#[derive(Clone)]
+pub struct Log {
+    location: String,
+    content: Content,
+}
+
+#[derive(Clone)]
+enum Content {
+    Parts {
+        files: Vec<LogFile>,
+        notes: Vec<String>,
+    },
+    /// A directory or archive that could not be opened. It is a log of its own, so that it hides no other.
+    Unreadable(Arc<io::Error>),
+}
+
+/// The logs at `location`: one log in any layout, or a directory tree or zip archive of them.
+///
+/// The result is never empty. In a directory or archive, a file that is no log is passed over, unless it
+/// is named like one: then its `read` says what is wrong.
+pub fn find_logs(location: &str) -> Result<Vec<Log>, Error> {
+    let shown = printable(location);
+    let logs =
+        find_local(Path::new(location)).map_err(|cause| Error::Io { location: shown.clone(), cause })?;
+    if logs.is_empty() { Err(Error::NoLogs { location: shown }) } else { Ok(logs) }
+}
+
+/// Reads one stream of events, plain or compressed. `location` names it in errors.
+pub fn read_events(location: &str, mut stored: impl Read) -> Result<Application, Error> {
+    let mut replay = Replay::default();
+    replay.part(location, &mut stored)?;
+    replay.finish(location)
+}
+
+fn find_local(path: &Path) -> io::Result<Vec<Log>> {
+    let metadata = path.metadata()?;
+    if metadata.is_dir() {
+        return logs_among(file::list_directory(&path.components().collect::<std::path::PathBuf>())?);
+    }
+    let file = LogFile::local(path, &metadata);
+    // A pipe can be read only once.
+    if metadata.is_file() { logs_in_file(file) } else { Ok(vec![Log::of_file(file)]) }
+}
+
+/// A file that the user named: it is reported even if it is no log.
+fn logs_in_file(file: LogFile) -> io::Result<Vec<Log>> {
+    if file.is_zip() {
+        return logs_among(Listing { files: file.unzip()?, failures: Vec::new() });
+    }
+    Ok(vec![Log::of_file(file)])
+}
+
+fn logs_among(Listing { files, mut failures }: Listing) -> io::Result<Vec<Log>> {
+    let mut pending: Vec<_> = files.into_iter().map(|file| (file, 0)).collect();
+    let mut wanted = Vec::new();
+    while let Some((file, depth)) = pending.pop() {
+        if pending.len() + wanted.len() >= MAX_FILES {
+            return Err(io::Error::other(format!("it holds more than {MAX_FILES} files; name a part of it")));
+        }
+        if layout::is_named_like_a_log(file.name()) {
+            wanted.push(file);
+        } else if !file.name().to_ascii_lowercase().ends_with(".zip") {
+            wanted.extend(sniff::looks_like_events(&file.sniff()).then_some(file));
+        } else if depth < MAX_ARCHIVE_DEPTH {
+            match file.unzip() {
+                Ok(entries) => pending.extend(entries.into_iter().map(|entry| (entry, depth + 1))),
+                Err(cause) => failures.push((file.location, cause)),
+            }
+        }
+    }
+    let mut logs = layout::group(wanted);
+    logs.extend(
+        failures
+            .into_iter()
+            .map(|(location, cause)| Log { location, content: Content::Unreadable(Arc::new(cause)) }),
+    );
+    Ok(logs)
+}
+
+impl Log {
+    fn of_file(file: LogFile) -> Self {
+        Self::of_parts(file.location.clone(), vec![file], Vec::new())
+    }
+
+    fn of_parts(location: String, files: Vec<LogFile>, notes: Vec<String>) -> Self {
+        Self { location, content: Content::Parts { files, notes } }
+    }
+
+    /// The path or URL, fit to show.
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// The stored size in bytes when the log was found; for a log in an archive, a multiple of the archive's.
+    pub fn size(&self) -> u64 {
+        self.files().iter().map(|file| file.size).sum()
+    }
+
+    /// When it had last been written when it was found, in milliseconds since the epoch.
+    pub fn modified(&self) -> i64 {
+        self.files().iter().map(|file| file.modified).max().unwrap_or(0)
+    }
+
+    fn files(&self) -> &[LogFile] {
+        match &self.content {
+            Content::Parts { files, .. } => files,
+            _ => &[],
+        }
+    }
+
+    /// Streams the log into a state. What can be skipped is, and `Application::gaps` tells of it.
+    pub fn read(&self) -> Result<Application, Error> {
+        let mut app = match &self.content {
+            Content::Parts { files, notes } => {
+                let mut replay = Replay::default();
+                for file in files {
+                    let location = &file.location;
+                    let opened = file.with_stored(|stored| replay.part(location, stored));
+                    opened.map_err(|cause| Error::Io { location: location.clone(), cause })??;
+                }
+                let mut app = replay.finish(&self.location)?;
+                app.gaps.notes.extend(notes.iter().cloned());
+                app
+            }
+            Content::Unreadable(cause) => {
+                let cause = io::Error::new(cause.kind(), Arc::clone(cause));
+                return Err(Error::Io { location: self.location.clone(), cause });
+            }
+        };
+        if app.start_time.is_none() {
+            app.gaps.notes.push("The application's start is not in the log.".to_owned());
+            app.name = app.property("spark.app.name").unwrap_or_default().to_owned();
+        }
+        if app.id.is_empty() {
+            let name =
+                self.location.rsplit('/').next().unwrap_or_default().trim_start_matches("eventlog_v2_");
+            app.id = app.property("spark.app.id").or(name.split('.').next()).unwrap_or_default().to_owned();
+        }
+        Ok(app)
+    }
+}
+
+impl std::fmt::Debug for Log {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_tuple("Log").field(&self.location).finish()
+    }
+}

@@ -1,0 +1,147 @@
+//! Takes secrets out of settings and text before they enter the state.
+
+use regex::Regex;
+
+use crate::Properties;
+
+/// What Spark puts in place of a secret.
+pub const REDACTED: &str = "*********(redacted)";
+
+/// Spark's default `spark.redaction.regex`, spelled out so that no regex is compiled for it.
+const SECRET_WORDS: [&str; 6] = ["secret", "password", "token", "accesskey", "access.key", "credential"];
+/// Secrets that Spark's default misses: Azure's storage keys and signatures, API and private keys.
+const MORE_SECRET_WORDS: [&str; 11] = [
+    "access_key",
+    "account.key",
+    "accountkey",
+    "api.key",
+    "api_key",
+    "apikey",
+    "passwd",
+    "private.key",
+    "private_key",
+    "fs.azure.sas.",
+    "authorization:",
+];
+/// Names that mark a secret only directly before `=`, as in a connection string or a signed URL.
+const SECRET_PARAMETERS: [&str; 4] = [";pwd", "&sig", "?sig", "signature"];
+
+#[derive(Default)]
+pub(crate) struct Redactor {
+    /// The application's own `spark.redaction.regex`, applied beside the default.
+    own_pattern: Option<Regex>,
+}
+
+impl Redactor {
+    pub fn for_application(spark: &Properties) -> Self {
+        let pattern = spark.get("spark.redaction.regex").filter(|pattern| *pattern != REDACTED);
+        Self { own_pattern: pattern.and_then(|pattern| Regex::new(pattern).ok()) }
+    }
+
+    /// Replaces each value whose key, or which itself, looks secret.
+    pub fn properties(&self, properties: &mut Properties) {
+        for (key, value) in properties {
+            if self.looks_secret(key) || self.looks_secret(value) {
+                REDACTED.clone_into(value);
+            } else {
+                redact_text(value);
+            }
+        }
+    }
+
+    fn looks_secret(&self, text: &str) -> bool {
+        let lower = text.to_ascii_lowercase();
+        SECRET_WORDS.iter().chain(&MORE_SECRET_WORDS).any(|word| lower.contains(word))
+            || self.own_pattern.as_ref().is_some_and(|pattern| pattern.is_match(text))
+    }
+}
+
+/// Replaces the passwords in URLs and the values in `password=...`, and keeps the rest of the text.
+pub(crate) fn redact_text(text: &mut String) {
+    if let Some(redacted) = redacted(text) {
+        *text = redacted;
+    }
+}
+
+/// The text without its secrets, if it has any.
+pub(crate) fn redacted(text: &str) -> Option<String> {
+    let bytes = text.as_bytes();
+    let (mut out, mut copied) = (String::new(), 0);
+    for at in memchr::memchr2_iter(b'=', b'@', bytes) {
+        if at < copied {
+            continue;
+        }
+        let secret = if bytes[at] == b'=' { assigned_secret(bytes, at) } else { url_password(bytes, at) };
+        if let Some(secret) = secret.filter(|secret| secret.start >= copied && !secret.is_empty()) {
+            out.push_str(&text[copied..secret.start]);
+            out.push_str(REDACTED);
+            copied = secret.end;
+        }
+    }
+    (copied > 0).then(|| out + &text[copied..])
+}
+
+/// The value after the `=` at `equals`, if the name before it ends in a secret word.
+fn assigned_secret(text: &[u8], equals: usize) -> Option<std::ops::Range<usize>> {
+    let name = text[..equals].trim_ascii_end();
+    let name = name.strip_suffix(b"'").or(name.strip_suffix(b"\"")).unwrap_or(name);
+    let ends_with =
+        |word: &&str| name[name.len().saturating_sub(word.len())..].eq_ignore_ascii_case(word.as_bytes());
+    let mut words = SECRET_WORDS.iter().chain(&MORE_SECRET_WORDS).chain(&SECRET_PARAMETERS);
+    if !words.any(ends_with) && !["secret.key", "secret_key", "secretkey"].iter().any(ends_with) {
+        return None;
+    }
+    let value = text[equals + 1..].trim_ascii_start();
+    let start = text.len() - value.len();
+    if value.starts_with(REDACTED.as_bytes()) {
+        return None;
+    }
+    match *value.first()? {
+        quote @ (b'\'' | b'"') => Some(
+            start + 1..memchr::memchr(quote, &value[1..]).map_or(text.len(), |length| start + 1 + length),
+        ),
+        _ => {
+            let ends = |byte: &u8| byte.is_ascii_whitespace() || b"&;,)]'\"".contains(byte);
+            Some(start..start + value.iter().position(ends).unwrap_or(value.len()))
+        }
+    }
+}
+
+/// The password in `scheme://user:password@`, given the place of the `@`.
+fn url_password(text: &[u8], at: usize) -> Option<std::ops::Range<usize>> {
+    let slash = text[..at].iter().rposition(|byte| b"/@".contains(byte) || byte.is_ascii_whitespace())?;
+    if !text[..=slash].ends_with(b"://") {
+        return None;
+    }
+    Some(slash + memchr::memchr(b':', &text[slash..at])? + 1..at)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_loses_its_secrets_and_nothing_else() {
+        let cases = [
+            (
+                "jdbc:postgresql://db/x?user=a&password=hunter2&ssl=true",
+                "jdbc:postgresql://db/x?user=a&password=#&ssl=true",
+            ),
+            ("s3a://AKIA:hunter2@bucket/key", "s3a://AKIA:#@bucket/key"),
+            ("SET fs.s3a.secret.key = 'hun ter2' -- é", "SET fs.s3a.secret.key = '#' -- é"),
+            (
+                "https://a.blob.core.windows.net/c?sv=1&sig=hunter2",
+                "https://a.blob.core.windows.net/c?sv=1&sig=#",
+            ),
+            ("Server=db;PWD=hunter2;", "Server=db;PWD=#;"),
+            ("Filter (token#12 = 5), keys=[password#3]", "Filter (token#12 = 5), keys=[password#3]"),
+            ("spark://Scheduler@host:7077 a@b.c password=", "spark://Scheduler@host:7077 a@b.c password="),
+        ];
+        for (text, expected) in cases {
+            let mut text = text.to_owned();
+            redact_text(&mut text);
+            assert_eq!(text.replace(REDACTED, "#"), expected);
+            assert!(redacted(&text).is_none_or(|again| again == text), "{text} changes twice");
+        }
+    }
+}
