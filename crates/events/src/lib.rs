@@ -17,10 +17,12 @@ mod error;
 mod fold;
 mod parse;
 mod read;
+mod record;
 mod redact;
 mod state;
 
 pub use error::Error;
 pub use read::{Log, find_logs, read_events};
+pub use record::*;
 pub use redact::REDACTED;
 pub use state::*;

@@ -4,6 +4,7 @@
 
 mod executors;
 mod jobs;
+mod retention;
 mod sql;
 mod tasks;
 

@@ -146,8 +146,9 @@ pub struct Gaps {
     pub unknown_events: u64,
     /// Task ends whose start is not in the log. Their metrics count all the same.
     pub tasks_without_start: u64,
-    /// Stage attempts that a live state has dropped to bound its memory. `totals` still counts them.
+    /// Stage attempts and tasks that a live state has dropped to bound its memory. `totals` still counts them.
     pub dropped_stages: u64,
+    pub dropped_tasks: u64,
     /// Anything else that is missing, as sentences: a compacted log, an absent part.
     pub notes: Vec<String>,
 }
@@ -170,6 +171,11 @@ impl Gaps {
         if self.dropped_stages > 0 {
             sentences
                 .push(format!("The oldest stages are no longer kept ({} of them).", self.dropped_stages));
+        }
+        if self.dropped_tasks > 0 {
+            let count = self.dropped_tasks;
+            sentences
+                .push(format!("The oldest tasks ({count} of them) count in sums, but not in quantiles."));
         }
         sentences.extend(self.notes.iter().cloned());
         sentences

@@ -63,10 +63,12 @@ impl PlanNode {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PlanMetric {
     pub name: Arc<str>,
     pub accumulator_id: u64,
+    #[serde(rename = "metricType")]
     pub kind: MetricKind,
 }
 
@@ -80,7 +82,8 @@ pub struct OperatorMetric {
     pub kind: MetricKind,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(into = "&str")]
 pub enum MetricKind {
     #[default]
     Sum,
@@ -109,5 +112,11 @@ impl MetricKind {
     pub(crate) fn from_name(name: &str) -> Self {
         let kinds = [Self::Size, Self::Timing, Self::NsTiming, Self::Average];
         kinds.into_iter().find(|kind| kind.name() == name).unwrap_or_default()
+    }
+}
+
+impl From<MetricKind> for &str {
+    fn from(kind: MetricKind) -> Self {
+        kind.name()
     }
 }

@@ -99,7 +99,7 @@ pub struct Stage {
     pub completed_indices: u64,
     /// The sum over all task attempts, failed and killed ones included.
     pub metrics: TaskMetrics,
-    pub executors: BTreeMap<String, ExecutorWork>,
+    pub executors: BTreeMap<String, Box<ExecutorWork>>,
     pub peak_executor_metrics: Option<Box<ExecutorMetrics>>,
     pub accumulables: Vec<Accumulable>,
     /// What spillgate's engine did by itself to keep this stage from spilling.
