@@ -1,0 +1,153 @@
+//! One Parquet file: its bytes, read by position, and its footer.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::Type;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::types::ColumnDescPtr;
+use spillgate_spill::{Error, Result};
+
+use super::Fault;
+use super::schema::position_of;
+use crate::coding::{count_leaves, map_children, retyped};
+
+/// Enough for a page header with statistics.
+const HEADER_BUFFER: usize = 512;
+
+/// Runs `read`, and names the file in its failure. The `parquet` crate can panic on corrupt bytes.
+pub(super) fn reading<T>(path: &Path, read: impl FnOnce() -> Result<T, Fault>) -> Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err("it is corrupt".into()));
+    outcome.map_err(|reason| Error::BadInput { path: path.to_owned(), reason: reason.to_string() })
+}
+
+#[derive(Clone)]
+pub(super) struct Source {
+    file: Arc<File>,
+    len: u64,
+    position: u64,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        Ok(Self { len: file.metadata()?.len(), file: Arc::new(file), position: 0 })
+    }
+
+    pub fn pages(
+        &self,
+        chunk: &ColumnChunkMetaData,
+        rows: usize,
+    ) -> Result<SerializedPageReader<Self>, Fault> {
+        Ok(SerializedPageReader::new(Arc::new(self.clone()), chunk, rows, None)?)
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.file.read_at(buffer, self.position)?;
+        self.position += read as u64;
+        Ok(read)
+    }
+}
+
+impl Length for Source {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl ChunkReader for Source {
+    type T = BufReader<Source>;
+
+    fn get_read(&self, position: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::with_capacity(HEADER_BUFFER, Self { position, ..self.clone() }))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        if start.saturating_add(length as u64) > self.len {
+            return Err(ParquetError::EOF("the file is cut short".to_owned()));
+        }
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, start)?;
+        Ok(bytes.into())
+    }
+}
+
+/// A top-level column of one file.
+pub(super) struct FileColumn<'a> {
+    pub root: usize,
+    pub field: &'a FieldRef,
+    pub leaves: Range<usize>,
+}
+
+pub(super) struct Footer {
+    pub metadata: ArrowReaderMetadata,
+    /// The first leaf of each top-level column, and then the number of leaves.
+    first_leaves: Vec<usize>,
+}
+
+impl Footer {
+    /// Types come from the Parquet schema alone, as in Spark, not from a writer's Arrow schema.
+    pub fn read(path: &Path) -> Result<Self> {
+        reading(path, || {
+            let source = Source::open(path)?;
+            let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+            let mut metadata = ArrowReaderMetadata::load(&source, options.clone())
+                .map_err(|error| format!("it is not a Parquet file, or it is cut short ({error})"))?;
+            let columns = metadata.parquet_schema().columns();
+            if columns.iter().any(|column| column.physical_type() == Type::INT96) {
+                let mut leaves = columns.iter();
+                let fields =
+                    metadata.schema().fields().iter().map(|field| int96_as_micros(field, &mut leaves));
+                let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+                metadata =
+                    ArrowReaderMetadata::try_new(metadata.metadata().clone(), options.with_schema(schema))?;
+            }
+            let mut first_leaves = vec![0];
+            for field in metadata.schema().fields() {
+                first_leaves.push(first_leaves[first_leaves.len() - 1] + count_leaves(field.data_type()));
+            }
+            if first_leaves.last() != Some(&metadata.parquet_schema().num_columns()) {
+                return Err("its schema has a column that Arrow cannot represent".into());
+            }
+            Ok(Self { metadata, first_leaves })
+        })
+    }
+
+    pub fn row_groups(&self) -> &[RowGroupMetaData] {
+        self.metadata.metadata().row_groups()
+    }
+
+    pub fn column(&self, name: &str) -> Option<FileColumn<'_>> {
+        let fields = self.metadata.schema().fields();
+        let root = position_of(fields, name)?;
+        Some(FileColumn {
+            root,
+            field: &fields[root],
+            leaves: self.first_leaves[root]..self.first_leaves[root + 1],
+        })
+    }
+}
+
+/// Spark writes instants as INT96. In nanoseconds, the default, dates outside 1677-2262 would overflow.
+fn int96_as_micros(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> FieldRef {
+    if field.data_type().is_nested() {
+        return retyped(field, map_children(field.data_type(), |_, child| int96_as_micros(child, leaves)));
+    }
+    match leaves.next().map(|leaf| leaf.physical_type()) {
+        Some(Type::INT96) => retyped(field, DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))),
+        _ => field.clone(),
+    }
+}

@@ -1,0 +1,26 @@
+//! Reads Parquet: footers to a table, a table to a scan, a row group to batches.
+
+mod assemble;
+mod dictionaries;
+mod file;
+mod leaf;
+mod prune;
+mod scan;
+mod schema;
+mod table;
+
+pub use prune::{Comparison, Predicate};
+pub use scan::ParquetScan;
+pub use schema::adapt;
+pub use table::{ParquetTable, RowGroup};
+
+use crate::encoding::Malformed;
+
+/// Why a file cannot be read. The caller adds the file's name.
+type Fault = Box<dyn std::error::Error + Send + Sync>;
+
+impl From<Malformed> for Fault {
+    fn from(malformed: Malformed) -> Self {
+        format!("it is corrupt: {}", malformed.0).into()
+    }
+}

@@ -1,0 +1,144 @@
+//! Reads chosen columns of a table's row groups as batches.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::FieldRef;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use spillgate_spill::{BATCH_BYTES, BATCH_ROWS, Batch, Emit, Result};
+
+use super::assemble::{ColumnReader, is_readable};
+use super::dictionaries::{Codebook, coding_of, unify};
+use super::file::{Footer, Source, reading};
+use super::{Fault, ParquetTable, RowGroup, adapt};
+use crate::Coding;
+
+/// A batch stays under this even if every value is its dictionary's longest.
+const WORST_BATCH_BYTES: usize = 8 * BATCH_BYTES;
+
+pub struct ParquetScan {
+    table: Arc<ParquetTable>,
+    fields: Vec<FieldRef>,
+    codebooks: Vec<Vec<Option<Codebook>>>,
+    codings: Vec<Coding>,
+}
+
+enum Reader<'a> {
+    /// The file lacks the column.
+    Absent,
+    Own(ColumnReader<'a>),
+    /// The `parquet` crate reads this top-level column of the file.
+    Stock(usize),
+}
+
+struct GroupReader<'a> {
+    readers: Vec<Reader<'a>>,
+    stock: Option<ParquetRecordBatchReader>,
+    stock_roots: Vec<usize>,
+    batch_rows: usize,
+}
+
+impl ParquetScan {
+    /// A scan of `fields`, which codes the leaves that it can in `coded_groups`. It must then read no others.
+    pub fn new(table: &Arc<ParquetTable>, fields: &[FieldRef], coded_groups: &[RowGroup]) -> Result<Self> {
+        let codebooks = unify(table, fields, coded_groups)?;
+        let codings = fields
+            .iter()
+            .zip(&codebooks)
+            .map(|(f, books)| coding_of(f.data_type(), &mut books.iter()))
+            .collect();
+        Ok(Self { table: table.clone(), fields: fields.to_vec(), codebooks, codings })
+    }
+
+    pub fn codings(&self) -> &[Coding] {
+        &self.codings
+    }
+
+    /// Emits the given columns, by position in the scan's fields, of row groups that are all in one file.
+    pub fn read(&self, groups: &[RowGroup], columns: &[usize], emit: Emit) -> Result<()> {
+        let Some(first) = groups.first() else { return Ok(()) };
+        let (footer, path) = (self.table.footer(first.file)?, self.table.path(first.file));
+        let source = reading(path, || Ok(Source::open(path)?))?;
+        for group in groups {
+            let mut reader = reading(path, || self.open(&source, &footer, group, columns))?;
+            for start in (0..group.rows).step_by(reader.batch_rows) {
+                let rows = reader.batch_rows.min(group.rows - start);
+                emit(reading(path, || self.next_batch(&mut reader, columns, rows))?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn open<'a>(
+        &'a self,
+        source: &Source,
+        footer: &'a Footer,
+        group: &RowGroup,
+        columns: &[usize],
+    ) -> Result<GroupReader<'a>, Fault> {
+        let metadata = &footer.row_groups()[group.index];
+        let (mut readers, mut stock_roots, mut worst_bytes) = (Vec::new(), Vec::new(), 1usize);
+        for &index in columns {
+            readers.push(match footer.column(self.fields[index].name()) {
+                None => Reader::Absent,
+                Some(column) if is_readable(&column, metadata) => {
+                    let physical = self.codings[index].physical_type(column.field.data_type());
+                    let reader =
+                        ColumnReader::open(source, &column, metadata, physical, &self.codebooks[index])?;
+                    for (longest, leaf) in reader.longest_entries().zip(column.leaves) {
+                        worst_bytes +=
+                            longest.saturating_mul(metadata.column(leaf).num_values() as usize) / group.rows;
+                    }
+                    Reader::Own(reader)
+                }
+                Some(column) => {
+                    stock_roots.push(column.root);
+                    Reader::Stock(column.root)
+                }
+            });
+        }
+        let usual_rows = BATCH_BYTES / group.packed_bytes.div_ceil(group.rows);
+        let batch_rows = usual_rows.min(WORST_BATCH_BYTES / worst_bytes).clamp(1, BATCH_ROWS);
+        stock_roots.sort_unstable();
+        stock_roots.dedup();
+        let stock = (!stock_roots.is_empty()).then(|| {
+            ParquetRecordBatchReaderBuilder::new_with_metadata(source.clone(), footer.metadata.clone())
+                .with_projection(ProjectionMask::roots(
+                    footer.metadata.parquet_schema(),
+                    stock_roots.iter().copied(),
+                ))
+                .with_row_groups(vec![group.index])
+                .with_batch_size(batch_rows)
+                .build()
+        });
+        Ok(GroupReader { readers, stock: stock.transpose()?, stock_roots, batch_rows })
+    }
+
+    fn next_batch(&self, group: &mut GroupReader, columns: &[usize], rows: usize) -> Result<Batch, Fault> {
+        let stock = group
+            .stock
+            .as_mut()
+            .and_then(Iterator::next)
+            .transpose()?
+            .filter(|batch| batch.num_rows() == rows);
+        let read = |(reader, &index): (&mut Reader, &usize)| -> Result<ArrayRef, Fault> {
+            let field = &self.fields[index];
+            let array = match reader {
+                Reader::Absent => new_null_array(field.data_type(), rows),
+                Reader::Own(reader) => reader.read(rows)?,
+                Reader::Stock(root) => {
+                    let batch =
+                        stock.as_ref().ok_or("it is corrupt: a column has fewer rows than its row group")?;
+                    batch.column(group.stock_roots.partition_point(|other| other < root)).clone()
+                }
+            };
+            if !self.codings[index].is_plain() {
+                return Ok(array);
+            }
+            adapt(&array, field.data_type())
+                .map_err(|error| format!("its column `{}`: {error}", field.name()).into())
+        };
+        Ok(Batch::new(group.readers.iter_mut().zip(columns).map(read).collect::<Result<_, _>>()?, rows))
+    }
+}

@@ -1,0 +1,95 @@
+//! One schema for files whose columns differ in order, letter case, presence or width.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use arrow::error::ArrowError;
+
+use crate::coding::{children, map_children};
+
+/// An exact match wins over one that differs in letter case.
+pub(super) fn position_of(fields: &[FieldRef], name: &str) -> Option<usize> {
+    let exact = fields.iter().position(|field| field.name() == name);
+    exact.or_else(|| fields.iter().position(|field| field.name().to_lowercase() == name.to_lowercase()))
+}
+
+/// Every field of either side, in a type that holds the values of both.
+pub(super) fn merge_fields(earlier: &Fields, later: &Fields) -> Result<Fields, String> {
+    let optional = |field: &FieldRef| Arc::new(field.as_ref().clone().with_nullable(true));
+    let kept = earlier.iter().map(|field| match position_of(later, field.name()) {
+        Some(position) => merge_field(field, &later[position]),
+        None => Ok(optional(field)),
+    });
+    let added = later.iter().filter(|field| position_of(earlier, field.name()).is_none());
+    kept.chain(added.map(|field| Ok(optional(field)))).collect()
+}
+
+fn merge_field(earlier: &FieldRef, later: &FieldRef) -> Result<FieldRef, String> {
+    use DataType::*;
+    let wider = |a: &DataType, b: &DataType| {
+        if a.primitive_width() >= b.primitive_width() { a.clone() } else { b.clone() }
+    };
+    let data_type = match (earlier.data_type(), later.data_type()) {
+        (a, b) if a == b => a.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        (Struct(a), Struct(b)) => Struct(merge_fields(a, b)?),
+        (List(a), List(b)) => List(merge_field(a, b)?),
+        (map @ Map(a, _), Map(b, _)) => {
+            let parts = children(a.data_type()).iter().zip(children(b.data_type()));
+            let parts: Fields = parts.map(|(a, b)| merge_field(a, b)).collect::<Result<_, _>>()?;
+            map_children(map, |_, entries| Arc::new(Field::new(entries.name(), Struct(parts.clone()), false)))
+        }
+        (a, b) if a.is_signed_integer() && b.is_signed_integer() || a.is_floating() && b.is_floating() => {
+            wider(a, b)
+        }
+        (Decimal128(a, scale), Decimal128(b, other)) if scale == other => Decimal128(*a.max(b), *scale),
+        (Timestamp(a, zone), Timestamp(b, other)) if zone == other => Timestamp(*a.max(b), zone.clone()),
+        (a, b) => {
+            return Err(format!("its column `{}` is {b}, but {a} in the files before it", later.name()));
+        }
+    };
+    Ok(Arc::new(Field::new(earlier.name(), data_type, earlier.is_nullable() || later.is_nullable())))
+}
+
+/// Converts `array` to `target`, matching the fields of structs by name. A value that does not fit is an error.
+pub fn adapt(array: &ArrayRef, target: &DataType) -> Result<ArrayRef, ArrowError> {
+    let rebuild = |child: ArrayRef| {
+        let data = array.to_data().into_builder().data_type(target.clone());
+        Ok(make_array(data.child_data(vec![child.to_data()]).build()?))
+    };
+    let structure = |fields: &Fields, columns: Result<_, ArrowError>, source: &StructArray| {
+        let nulls = source.nulls().cloned();
+        Ok::<ArrayRef, ArrowError>(Arc::new(StructArray::try_new_with_length(
+            fields.clone(),
+            columns?,
+            nulls,
+            source.len(),
+        )?))
+    };
+    match (array.data_type(), target) {
+        (actual, _) if actual == target => Ok(array.clone()),
+        (DataType::Null, _) => Ok(new_null_array(target, array.len())),
+        (DataType::Struct(actual), DataType::Struct(fields)) => {
+            let column = |field: &FieldRef| match position_of(actual, field.name()) {
+                Some(position) => adapt(array.as_struct().column(position), field.data_type()),
+                None => Ok(new_null_array(field.data_type(), array.len())),
+            };
+            structure(fields, fields.iter().map(column).collect(), array.as_struct())
+        }
+        (DataType::List(_), DataType::List(element)) => {
+            rebuild(adapt(array.as_list::<i32>().values(), element.data_type())?)
+        }
+        (DataType::Map(..), DataType::Map(entries, _)) => {
+            let (source, fields) = (array.as_map().entries(), children(entries.data_type()));
+            let columns =
+                source.columns().iter().zip(fields).map(|(column, field)| adapt(column, field.data_type()));
+            rebuild(structure(&fields.into(), columns.collect(), source)?)
+        }
+        (actual, _) if actual.is_floating() && !target.is_floating() => {
+            Err(ArrowError::CastError(format!("{actual} cannot be read as {target}")))
+        }
+        _ => cast_with_options(array, target, &CastOptions { safe: false, ..CastOptions::default() }),
+    }
+}

@@ -1,0 +1,124 @@
+//! A set of Parquet files as one table: its schema, its row groups and what the footers say of them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::datatypes::{FieldRef, Fields};
+use parquet::file::statistics::Statistics;
+use spillgate_spill::{Error, MIB, Result};
+
+use super::Predicate;
+use super::file::Footer;
+use super::prune::may_match;
+use super::schema::merge_fields;
+
+/// Footers past this total are read again when they are needed.
+const KEPT_FOOTER_BYTES: usize = 12 * MIB;
+/// What a reader is taken to hold of one leaf: a dictionary and a page, compressed and not.
+const MAX_LEAF_MEMORY: usize = 2 * MIB;
+
+#[derive(Clone, Copy, Debug)]
+pub struct RowGroup {
+    pub file: usize,
+    pub index: usize,
+    pub rows: usize,
+    /// The size in the file of the columns asked for.
+    pub stored_bytes: usize,
+    /// About their size as packed rows, with no leaf coded.
+    pub packed_bytes: usize,
+    /// About what reading them holds at once.
+    pub reader_memory: usize,
+}
+
+pub struct ParquetTable {
+    paths: Vec<PathBuf>,
+    footers: Vec<Option<Arc<Footer>>>,
+    fields: Fields,
+    rows: usize,
+}
+
+impl ParquetTable {
+    pub fn open(paths: Vec<PathBuf>) -> Result<Self> {
+        let (mut footers, mut kept, mut rows) = (Vec::new(), 0, 0usize);
+        let mut fields: Option<Fields> = None;
+        for path in &paths {
+            let footer = Footer::read(path)?;
+            let own = footer.metadata.schema().fields();
+            fields = Some(match fields {
+                Some(fields) if fields != *own => merge_fields(&fields, own)
+                    .map_err(|reason| Error::BadInput { path: path.clone(), reason })?,
+                _ => own.clone(),
+            });
+            rows = rows.saturating_add(footer.metadata.metadata().file_metadata().num_rows().max(0) as usize);
+            kept += footer.metadata.metadata().memory_size();
+            footers.push((kept <= KEPT_FOOTER_BYTES || paths.len() == 1).then(|| Arc::new(footer)));
+        }
+        Ok(Self { paths, footers, fields: fields.unwrap_or_default(), rows })
+    }
+
+    pub fn fields(&self) -> &Fields {
+        &self.fields
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub(super) fn path(&self, file: usize) -> &Path {
+        &self.paths[file]
+    }
+
+    pub(super) fn footer(&self, file: usize) -> Result<Arc<Footer>> {
+        self.footers[file].clone().map_or_else(|| Footer::read(&self.paths[file]).map(Arc::new), Ok)
+    }
+
+    /// The row groups of `files` whose statistics allow a row that passes every predicate.
+    pub fn row_groups(
+        &self,
+        files: &[usize],
+        fields: &[FieldRef],
+        predicates: &[Predicate],
+    ) -> Result<Vec<RowGroup>> {
+        let mut groups = Vec::new();
+        for &file in files {
+            let footer = self.footer(file)?;
+            let leaves: Vec<usize> =
+                fields.iter().filter_map(|f| footer.column(f.name())).flat_map(|c| c.leaves).collect();
+            let wanted = super::file::reading(self.path(file), || Ok(may_match(&footer, predicates)))?;
+            for (index, metadata) in footer.row_groups().iter().enumerate() {
+                let size = |number: i64| number.clamp(0, 1 << 40) as usize;
+                let rows = size(metadata.num_rows());
+                let mut group =
+                    RowGroup { file, index, rows, stored_bytes: 0, packed_bytes: rows, reader_memory: 0 };
+                for chunk in leaves.iter().map(|&leaf| metadata.column(leaf)) {
+                    let decoded = size(chunk.uncompressed_size());
+                    let strings = chunk.unencoded_byte_array_data_bytes().map_or(0, size);
+                    group.stored_bytes += size(chunk.compressed_size());
+                    group.packed_bytes += decoded.max(strings + 8 * size(chunk.num_values()));
+                    group.reader_memory += decoded.min(MAX_LEAF_MEMORY);
+                }
+                if wanted[index] && rows > 0 {
+                    groups.push(group);
+                }
+            }
+        }
+        Ok(groups)
+    }
+
+    /// `max - min + 1` of an integer or date column, as far as the kept footers tell.
+    pub fn value_span(&self, name: &str) -> Option<u64> {
+        let (mut low, mut high) = (i64::MAX, i64::MIN);
+        for footer in self.footers.iter().flatten() {
+            let column = footer.column(name).filter(|column| !column.field.data_type().is_nested())?;
+            for group in footer.row_groups() {
+                let (min, max) = match group.column(column.leaves.start).statistics()? {
+                    Statistics::Int32(values) => ((*values.min_opt()?).into(), (*values.max_opt()?).into()),
+                    Statistics::Int64(values) => (*values.min_opt()?, *values.max_opt()?),
+                    _ => return None,
+                };
+                (low, high) = (low.min(min), high.max(max));
+            }
+        }
+        (low <= high).then(|| high.abs_diff(low).saturating_add(1))
+    }
+}

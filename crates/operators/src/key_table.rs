@@ -1,0 +1,233 @@
+//! Numbers the distinct keys of a join or an aggregate, in order of first appearance.
+//!
+//! Keys are packed rows, so equality is a comparison of bytes, and a key of up to 32 bytes is compared as
+//! whole words. Callers pass floats through `normalise` first.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use foldhash::fast::RandomState;
+use spillgate_spill::rows::{Prepared, RowLayout};
+use spillgate_spill::{Batch, Result, prefetch};
+
+pub const ABSENT: u32 = u32::MAX;
+const MAX_WORDS: usize = 4;
+const MIN_SLOTS: usize = 1024;
+/// How many rows ahead a slot is prefetched.
+const LOOKAHEAD: usize = 16;
+
+/// Open addressing. A slot holds a key's hash above its number plus one, or zero if it is empty.
+struct Slots {
+    slots: Vec<u64>,
+    len: usize,
+}
+
+impl Slots {
+    #[inline(always)]
+    fn home(&self, hash: u32) -> usize {
+        hash as usize & (self.slots.len() - 1)
+    }
+
+    /// The key's number, or the empty slot where it belongs.
+    #[inline(always)]
+    fn find(&self, hash: u32, is_key: impl Fn(usize) -> bool) -> Result<u32, usize> {
+        let mut at = self.home(hash);
+        loop {
+            let slot = self.slots[at];
+            if slot == 0 {
+                return Err(at);
+            }
+            if (slot >> 32) as u32 == hash && is_key(slot as u32 as usize - 1) {
+                return Ok(slot as u32 - 1);
+            }
+            at = (at + 1) & (self.slots.len() - 1);
+        }
+    }
+
+    #[inline(always)]
+    fn fill(&mut self, at: usize, hash: u32) -> u32 {
+        self.len += 1;
+        self.slots[at] = u64::from(hash) << 32 | self.len as u64;
+        self.len as u32 - 1
+    }
+
+    #[inline(always)]
+    fn look_ahead(&self, hashes: &[u32], row: usize) {
+        if let Some(&hash) = hashes.get(row + LOOKAHEAD) {
+            prefetch(self.slots.as_ptr().wrapping_add(self.home(hash)));
+        }
+    }
+
+    /// Keeps the table at most half full after `more` new keys.
+    fn reserve(&mut self, more: usize) {
+        let wanted = (2 * (self.len + more)).next_power_of_two().max(MIN_SLOTS);
+        if wanted > self.slots.len() {
+            for slot in
+                std::mem::replace(&mut self.slots, vec![0; wanted]).into_iter().filter(|&slot| slot != 0)
+            {
+                let at = self.find((slot >> 32) as u32, |_| false).expect_err("no key matches");
+                self.slots[at] = slot;
+            }
+        }
+    }
+}
+
+pub struct KeyTable {
+    layout: Arc<RowLayout>,
+    hasher: RandomState,
+    slots: Slots,
+    /// The words in each key, or 0 if the keys are in `bytes` instead of `words`.
+    width: usize,
+    words: Vec<u64>,
+    bytes: Vec<u8>,
+    offsets: Vec<usize>,
+}
+
+impl KeyTable {
+    pub fn new(types: &[DataType]) -> Result<Self> {
+        let layout = RowLayout::new(types)?;
+        let width =
+            layout.width().map(|bytes| bytes.div_ceil(8)).filter(|&words| words <= MAX_WORDS).unwrap_or(0);
+        let slots = Slots { slots: vec![0; MIN_SLOTS], len: 0 };
+        Ok(Self {
+            layout,
+            hasher: RandomState::default(),
+            slots,
+            width,
+            words: Vec::new(),
+            bytes: Vec::new(),
+            offsets: vec![0],
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len
+    }
+
+    pub fn memory(&self) -> usize {
+        8 * (self.slots.slots.len() + self.words.capacity() + self.offsets.capacity()) + self.bytes.capacity()
+    }
+
+    pub fn reserve(&mut self, keys: usize) {
+        self.slots.reserve(keys);
+        self.words.reserve(keys * self.width);
+    }
+
+    /// The number of each row's key, adding those that are new.
+    pub fn intern(&mut self, keys: &Batch) -> Result<Vec<usize>> {
+        let layout = self.layout.clone();
+        let prepared = layout.prepare(keys)?;
+        self.slots.reserve(keys.rows);
+        Ok(match self.width {
+            1 => self.intern_words::<1>(&prepared),
+            2 => self.intern_words::<2>(&prepared),
+            3 => self.intern_words::<3>(&prepared),
+            4 => self.intern_words::<4>(&prepared),
+            _ => self.intern_bytes(&prepared),
+        })
+    }
+
+    /// The number of each row's key, or `ABSENT`.
+    pub fn find(&self, keys: &Batch) -> Result<Vec<u32>> {
+        let prepared = self.layout.prepare(keys)?;
+        Ok(match self.width {
+            1 => self.find_words::<1>(&prepared),
+            2 => self.find_words::<2>(&prepared),
+            3 => self.find_words::<3>(&prepared),
+            4 => self.find_words::<4>(&prepared),
+            _ => {
+                let (packed, offsets, hashes) = self.hashed_bytes(&prepared);
+                self.find_all(&hashes, |row, id| {
+                    self.key_bytes(id) == &packed[offsets[row]..offsets[row + 1]]
+                })
+            }
+        })
+    }
+
+    /// The keys with these numbers.
+    pub fn keys(&self, ids: Range<usize>) -> Result<Batch> {
+        use arrow::datatypes::ToByteSlice;
+        let (packed, stride) = match self.width {
+            0 => (
+                &self.bytes[self.offsets[ids.start]..self.offsets[ids.end]],
+                self.layout.width().unwrap_or(1),
+            ),
+            width => (self.words[ids.start * width..ids.end * width].to_byte_slice(), width * 8),
+        };
+        // SAFETY: the table holds whole rows that `self.layout` packed, at that stride.
+        unsafe { self.layout.unpack_bytes(packed, stride) }
+    }
+
+    fn hashed_words<const N: usize>(&self, prepared: &Prepared) -> (Vec<[u64; N]>, Vec<u32>) {
+        use std::hash::Hasher;
+        let keys = prepared.to_words::<N>();
+        let hash = |key: &[u64; N]| {
+            let mut hasher = self.hasher.build_hasher();
+            key.iter().for_each(|&word| hasher.write_u64(word));
+            (hasher.finish().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+        };
+        let hashes = keys.iter().map(hash).collect();
+        (keys, hashes)
+    }
+
+    fn hashed_bytes(&self, prepared: &Prepared) -> (Vec<u8>, Vec<usize>, Vec<u32>) {
+        let (packed, offsets) = (prepared.to_bytes(), prepared.offsets());
+        let hashes = offsets
+            .windows(2)
+            .map(|span| (self.hasher.hash_one(&packed[span[0]..span[1]]) >> 32) as u32)
+            .collect();
+        (packed, offsets, hashes)
+    }
+
+    fn key_bytes(&self, id: usize) -> &[u8] {
+        &self.bytes[self.offsets[id]..self.offsets[id + 1]]
+    }
+
+    fn intern_words<const N: usize>(&mut self, prepared: &Prepared) -> Vec<usize> {
+        let (keys, hashes) = self.hashed_words::<N>(prepared);
+        let intern = |(row, (key, &hash)): (usize, (&[u64; N], &u32))| {
+            self.slots.look_ahead(&hashes, row);
+            let found = self.slots.find(hash, |id| same_words(&self.words.as_chunks::<N>().0[id], key));
+            found.unwrap_or_else(|at| {
+                self.words.extend_from_slice(key);
+                self.slots.fill(at, hash)
+            }) as usize
+        };
+        keys.iter().zip(&hashes).enumerate().map(intern).collect()
+    }
+
+    fn intern_bytes(&mut self, prepared: &Prepared) -> Vec<usize> {
+        let (packed, offsets, hashes) = self.hashed_bytes(prepared);
+        let intern = |(row, &hash): (usize, &u32)| {
+            self.slots.look_ahead(&hashes, row);
+            let key = &packed[offsets[row]..offsets[row + 1]];
+            self.slots.find(hash, |id| self.key_bytes(id) == key).unwrap_or_else(|at| {
+                self.bytes.extend_from_slice(key);
+                self.offsets.push(self.bytes.len());
+                self.slots.fill(at, hash)
+            }) as usize
+        };
+        hashes.iter().enumerate().map(intern).collect()
+    }
+
+    fn find_words<const N: usize>(&self, prepared: &Prepared) -> Vec<u32> {
+        let (keys, hashes) = self.hashed_words::<N>(prepared);
+        let stored = self.words.as_chunks::<N>().0;
+        self.find_all(&hashes, |row, id| same_words(&stored[id], &keys[row]))
+    }
+
+    fn find_all(&self, hashes: &[u32], is_key: impl Fn(usize, usize) -> bool) -> Vec<u32> {
+        let find = |(row, &hash): (usize, &u32)| {
+            self.slots.look_ahead(hashes, row);
+            self.slots.find(hash, |id| is_key(row, id)).unwrap_or(ABSENT)
+        };
+        hashes.iter().enumerate().map(find).collect()
+    }
+}
+
+#[inline(always)]
+fn same_words<const N: usize>(a: &[u64; N], b: &[u64; N]) -> bool {
+    a.iter().zip(b).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
+}

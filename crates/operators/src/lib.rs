@@ -1,0 +1,13 @@
+//! The in-memory kernels of joins, aggregates, windows and explode, and what each does when its input does
+//! not fit. They see only columns: the engine evaluates expressions before them.
+
+pub mod aggregate;
+mod collect;
+mod explode;
+pub mod join;
+mod key_table;
+mod split;
+pub mod window;
+
+pub use collect::CollectList;
+pub use explode::Explode;

@@ -1,0 +1,63 @@
+//! The one error type that flows through a running task.
+
+use std::fmt;
+use std::io;
+use std::path::PathBuf;
+
+use arrow::error::ArrowError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{what} needs {} at once, but a task can have {}", Bytes(*needed), Bytes(*available))]
+    OutOfMemory { what: String, needed: usize, available: usize },
+
+    #[error("no room to write {} of temporary data in {}: {source}", Bytes(*needed), directory.display())]
+    DiskFull { directory: PathBuf, needed: usize, source: io::Error },
+
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+
+    #[error("the temporary file {name} is corrupt: {reason}")]
+    CorruptBlock { name: String, reason: &'static str },
+
+    #[error("cannot read {}: {reason}", path.display())]
+    BadInput { path: PathBuf, reason: String },
+
+    #[error("{0} is not supported")]
+    Unsupported(String),
+
+    #[error("the query was cancelled")]
+    Cancelled,
+
+    /// Not a failure: the consumer has all the rows that it wants.
+    #[error("the consumer stopped early")]
+    Satisfied,
+
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+
+    #[error(transparent)]
+    External(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    pub fn external(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::External(error.into())
+    }
+}
+
+/// A size that prints in binary units.
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes(pub usize);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+        let power = (self.0.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
+        let value = self.0 as f64 / (1u64 << (10 * power)) as f64;
+        let decimals = usize::from(power > 0 && value < 100.0 && value.fract() != 0.0);
+        f.pad(&format!("{value:.decimals$} {}", UNITS[power]))
+    }
+}
