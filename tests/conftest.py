@@ -1,0 +1,47 @@
+"""What all the end-to-end suites share: the binary under test, and the markers for what a test needs."""
+
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+
+MARKERS = {
+    "shared": "needs the reference files in ../shared",
+    "spark": "needs pyspark and Java",
+    "browser": "needs a web browser",
+    "s3": "needs a local S3 server",
+}
+
+
+def pytest_configure(config):
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("shared") and not SHARED.is_dir():
+        pytest.skip(MARKERS["shared"])
+    if item.get_closest_marker("spark") and not (
+        shutil.which("java") and importlib.util.find_spec("pyspark")
+    ):
+        pytest.skip(MARKERS["spark"])
+
+
+@pytest.fixture(scope="session")
+def binary():
+    """The path of `spillgate`: SPILLGATE_BIN, or else the release build."""
+    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+    path = Path(os.environ.get("SPILLGATE_BIN", target / "release" / "spillgate")).resolve()
+    if not path.is_file():
+        pytest.exit(f"{path} does not exist: run `cargo build --release`, or set SPILLGATE_BIN", returncode=2)
+    return path
+
+
+@pytest.fixture(scope="session")
+def shared():
+    return SHARED
