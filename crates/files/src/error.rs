@@ -1,0 +1,57 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use arrow::error::ArrowError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("cannot write the rows: {0}")]
+    Write(#[from] io::Error),
+    #[error("{}, line {line}: {problem}\nhelp: {help}", path.display())]
+    Record { path: PathBuf, line: u64, problem: String, help: &'static str },
+    #[error(
+        "the output {} already exists, and is unchanged\nhelp: use the mode overwrite or append, or another path",
+        .0.display()
+    )]
+    OutputExists(PathBuf),
+    #[error("refusing to write to {}: {reason}; it is unchanged\nhelp: name a new directory", path.display())]
+    OutputRefused { path: PathBuf, reason: String },
+    /// Input or an option that makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0} is not supported")]
+    Unsupported(String),
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+}
+
+impl Error {
+    /// Whether the reader of our output has gone away, as `head` does.
+    pub fn is_broken_pipe(&self) -> bool {
+        matches!(self, Self::Write(cause) if cause.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+/// Names the action and the path of a failed system call.
+pub(crate) trait Context<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.to_owned(), cause: cause.into() })
+    }
+}
+
+/// Quotes a piece of input for a message: short, and with no control characters.
+pub(crate) fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 60;
+    match text.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,26 @@
+//! Files as Spark treats them, apart from Parquet's own bytes.
+//!
+//! - [`list`] turns paths into data files and their Hive partition values.
+//! - [`TextSource`] reads CSV and JSON; [`TextSink`] and [`TableWriter`] write text.
+//! - [`Output`] stages a directory of part files and commits it in one step.
+
+mod compression;
+mod error;
+mod format;
+mod hive;
+mod listing;
+mod options;
+mod output;
+mod parallel;
+mod read;
+mod time;
+mod write;
+
+pub use error::{Error, Result};
+pub use format::Format;
+pub use hive::partition_directory;
+pub use listing::{DataFile, Listing, list};
+pub use options::Options;
+pub use output::{Output, OutputFile, SaveMode};
+pub use read::{TextReader, TextSource};
+pub use write::{TableWriter, TextSink, TextWriter};

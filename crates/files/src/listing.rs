@@ -1,0 +1,199 @@
+//! Turns paths, directories and globs into data files, by Spark's rules.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{self, Path, PathBuf};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use glob::Pattern;
+
+use crate::error::Context;
+use crate::options::bad_value;
+use crate::{Error, Format, Options, Result, hive};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DataFile {
+    pub path: PathBuf,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Listing {
+    /// In name order within each path. Empty and hidden files are left out.
+    pub files: Vec<DataFile>,
+    /// The Hive partition columns, if any, with one row for each file.
+    pub partitions: RecordBatch,
+    paths: String,
+}
+
+impl Listing {
+    /// The format that the files' names give or, where they give none, the first file's bytes.
+    pub fn format(&self) -> Result<Format> {
+        let Some(first) = self.files.first() else {
+            return Err(Error::Invalid(format!(
+                "{} holds no data: empty files, hidden files and directories not named COLUMN=VALUE are skipped",
+                self.paths
+            )));
+        };
+        let mut named = self.files.iter().filter_map(|file| Some((Format::of_name(&file.path)?, &file.path)));
+        let Some((format, path)) = named.next() else {
+            let mut head = Vec::new();
+            File::open(&first.path)
+                .and_then(|file| file.take(64).read_to_end(&mut head))
+                .context("read", &first.path)?;
+            return Ok(Format::of_content(&head));
+        };
+        match named.find(|(other, _)| *other != format) {
+            None => Ok(format),
+            Some((other, other_path)) => Err(Error::Invalid(format!(
+                "{} is {format} but {} is {other}\nhelp: choose one kind with a glob",
+                path.display(),
+                other_path.display()
+            ))),
+        }
+    }
+}
+
+/// Lists the data files under `paths`.
+///
+/// Takes the options `basePath`, `pathGlobFilter` and `recursiveFileLookup`, and reads `timeZone`.
+/// A partition column that `schema` names has the type given there; the others' types are inferred.
+pub fn list(paths: &[impl AsRef<str>], options: &mut Options, schema: Option<&Schema>) -> Result<Listing> {
+    let base = options.take("basePath").map(|base| local_path(&base)).transpose()?;
+    let filter = options.take("pathGlobFilter");
+    let mut walk = Walk {
+        recursive: options.take_flag("recursiveFileLookup")?.unwrap_or(false),
+        filter: filter.map(|filter| name_patterns(&filter)).transpose()?,
+        files: Vec::new(),
+    };
+    let mut directories = Vec::new();
+    for path in paths {
+        for root in expand(path.as_ref())? {
+            let first = walk.files.len();
+            walk.visit(&root)?;
+            for file in &walk.files[first..] {
+                let below = file.path.strip_prefix(base.as_ref().unwrap_or(&root));
+                let below = below
+                    .map_err(|_| Error::Invalid(format!("{} is outside basePath", file.path.display())))?;
+                directories
+                    .push(below.parent().filter(|_| !walk.recursive).unwrap_or(Path::new("")).to_owned());
+            }
+        }
+    }
+    let zone = crate::time::Zone::take(&mut options.clone())?;
+    let partitions = hive::partition_values(&walk.files, &directories, schema, zone)?;
+    let paths = paths.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    Ok(Listing { files: walk.files, partitions, paths })
+}
+
+/// The absolute path that `text` names. URLs other than `file:` are refused.
+pub(crate) fn local_path(text: &str) -> Result<PathBuf> {
+    let path = match text.split_once(":/") {
+        Some(("file", _)) => text["file:".len()..].strip_prefix("//").unwrap_or(&text["file:".len()..]),
+        Some((scheme, rest))
+            if rest.starts_with('/') && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()) =>
+        {
+            return Err(Error::Unsupported(format!("the object store {scheme}://")));
+        }
+        _ => text,
+    };
+    path::absolute(path).context("find", Path::new(path))
+}
+
+/// The paths that a glob matches. A path that exists stands for itself, whatever its characters.
+fn expand(text: &str) -> Result<Vec<PathBuf>> {
+    let path = local_path(text)?;
+    if path.exists() || !text.contains(['*', '?', '[', '{']) {
+        return Ok(vec![path]);
+    }
+    // The directories that exist are literal too: the working directory may hold a bracket.
+    let literal = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("/"));
+    let rest = path.strip_prefix(literal).unwrap_or(&path).to_string_lossy();
+    let mut matches = Vec::new();
+    for choice in alternatives(&rest) {
+        let pattern = Path::new(&Pattern::escape(&literal.to_string_lossy())).join(choice);
+        let found = glob::glob(&pattern.to_string_lossy());
+        for entry in
+            found.map_err(|error| Error::Invalid(format!("{text} is no valid glob: {}", error.msg)))?
+        {
+            matches.push(entry.context("list", &path)?);
+        }
+    }
+    matches.retain(|found| !found.strip_prefix(literal).unwrap_or(found).iter().any(is_hidden));
+    matches.sort();
+    // `**` matches a directory and what it holds, which must not be read twice.
+    matches.dedup_by(|later, earlier| later == earlier);
+    if rest.contains("**") {
+        matches.retain(|found| !found.is_dir());
+    }
+    if matches.is_empty() {
+        return Err(Error::Invalid(format!("no file matches {text}")));
+    }
+    Ok(matches)
+}
+
+/// Spells out Hadoop's `{a,b}`, which the `glob` crate lacks.
+fn alternatives(pattern: &str) -> Vec<String> {
+    let braces = pattern.split_once('}').and_then(|(head, after)| Some((head.rsplit_once('{')?, after)));
+    match braces {
+        Some(((before, choices), after)) => {
+            choices.split(',').flat_map(|choice| alternatives(&format!("{before}{choice}{after}"))).collect()
+        }
+        None => vec![pattern.to_owned()],
+    }
+}
+
+fn name_patterns(filter: &str) -> Result<Vec<Pattern>> {
+    let compile =
+        |choice: &String| Pattern::new(choice).map_err(|_| bad_value("pathGlobFilter", filter, "a glob"));
+    alternatives(filter).iter().map(compile).collect()
+}
+
+fn is_hidden(name: &std::ffi::OsStr) -> bool {
+    let name = name.to_string_lossy();
+    name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.ends_with("._COPYING_")
+}
+
+struct Walk {
+    recursive: bool,
+    filter: Option<Vec<Pattern>>,
+    files: Vec<DataFile>,
+}
+
+impl Walk {
+    fn visit(&mut self, path: &Path) -> Result<()> {
+        let metadata = fs::metadata(path).context("read", path)?;
+        if metadata.is_dir() {
+            return self.visit_directory(path);
+        }
+        if !metadata.is_file() {
+            return Err(Error::Unsupported(format!("reading a pipe or device ({})", path.display())));
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let wanted = self.filter.as_ref().is_none_or(|filter| filter.iter().any(|glob| glob.matches(&name)));
+        if wanted && metadata.len() > 0 {
+            self.files.push(DataFile { path: path.to_owned(), size: metadata.len() });
+        }
+        Ok(())
+    }
+
+    fn visit_directory(&mut self, directory: &Path) -> Result<()> {
+        for name in names_in(directory)?.iter().filter(|name| !is_hidden(name)) {
+            let path = directory.join(name);
+            if self.recursive || name.as_encoded_bytes().contains(&b'=') || !path.is_dir() {
+                self.visit(&path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The names in a directory, sorted. No descriptor stays open.
+pub(crate) fn names_in(directory: &Path) -> Result<Vec<std::ffi::OsString>> {
+    let entries = fs::read_dir(directory).context("list", directory)?;
+    let names: Result<Vec<_>, _> = entries.map(|entry| entry.map(|entry| entry.file_name())).collect();
+    let mut names = names.context("list", directory)?;
+    names.sort();
+    Ok(names)
+}

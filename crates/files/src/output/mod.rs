@@ -1,0 +1,201 @@
+//! Writes a directory of part files so that readers, and a crash, see the old output or the new.
+//!
+//! Files go to a staging directory beside the target. A commit syncs them, adds `_SUCCESS`, and
+//! puts the whole directory in place with one rename. An append first links the old files into the
+//! new directory, so it is one step too. Writers that replace the same target take turns.
+
+mod file;
+mod guard;
+mod staging;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+pub use self::file::OutputFile;
+use self::staging::{Staging, exchange, lock};
+use crate::error::Context;
+use crate::listing::{local_path, names_in};
+use crate::parallel::map_runs;
+use crate::{Error, Result};
+
+const SUCCESS: &str = "_SUCCESS";
+/// Syncs wait for the disk, not for a core, and the file system joins those that wait together.
+const SYNC_THREADS: usize = 8;
+/// The digits of a partition's number and of a file's number within it, as in Spark.
+const USUAL_WIDTHS: (usize, usize) = (5, 3);
+
+/// What to do when the output exists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum SaveMode {
+    #[default]
+    Error,
+    Overwrite,
+    Append,
+    Ignore,
+}
+
+impl FromStr for SaveMode {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_lowercase().as_str() {
+            "error" | "errorifexists" | "default" => Ok(Self::Error),
+            "overwrite" => Ok(Self::Overwrite),
+            "append" => Ok(Self::Append),
+            "ignore" => Ok(Self::Ignore),
+            _ => Err(Error::Invalid(format!(
+                "the mode must be error, overwrite, append or ignore, not {name:?}"
+            ))),
+        }
+    }
+}
+
+/// An output in the making. Dropping it without a commit removes all that it wrote.
+#[derive(Debug)]
+pub struct Output {
+    target: PathBuf,
+    mode: SaveMode,
+    job: Uuid,
+    staging: Staging,
+    /// The extension of each file made, by directory and partition.
+    parts: Mutex<BTreeMap<(PathBuf, usize), Vec<String>>>,
+}
+
+impl Output {
+    /// Checks the target and prepares to write. Returns `None` if it exists and the mode is `Ignore`.
+    pub fn begin(path: impl AsRef<Path>, mode: SaveMode) -> Result<Option<Self>> {
+        let path = path.as_ref();
+        let target =
+            path.to_str().map_or_else(|| std::path::absolute(path).context("find", path), local_path)?;
+        // The swap must replace the directory that a link points to, not the link.
+        let target = target.canonicalize().unwrap_or_else(|_| target.components().collect());
+        let parent = target.parent().unwrap_or(&target);
+        staging::clear_abandoned(parent);
+        let exists = target.symlink_metadata().is_ok();
+        match mode {
+            SaveMode::Error if exists => return Err(Error::OutputExists(target)),
+            SaveMode::Ignore if exists => return Ok(None),
+            _ if exists => guard::check_replaceable(&target, mode)?,
+            _ => {}
+        }
+        let staging = Staging::create(parent)?;
+        if exists && !staging.can_exchange()? {
+            let reason = "its file system cannot swap two directories in one step".into();
+            return Err(Error::OutputRefused { path: target, reason });
+        }
+        Ok(Some(Self { target, mode, job: Uuid::new_v4(), staging, parts: Mutex::default() }))
+    }
+
+    /// Creates the next file of a partition in `directory`, which is empty or comes from
+    /// [`partition_directory`](crate::partition_directory). Name order is partition order, then call order.
+    pub fn create(&self, directory: &str, partition: usize, extension: &str) -> Result<OutputFile> {
+        let shown = self.target.join(directory);
+        let directory = self.staging.data().join(directory);
+        fs::create_dir_all(&directory).context("create", &shown)?;
+        let name = {
+            let mut parts = self.parts.lock();
+            let extensions = parts.entry((directory.clone(), partition)).or_default();
+            extensions.push(extension.to_owned());
+            self.file_name(partition, extensions.len() - 1, extension, USUAL_WIDTHS)
+        };
+        let file = File::create_new(directory.join(&name)).context("create a file in", &shown)?;
+        Ok(OutputFile::new(file, shown))
+    }
+
+    /// Makes the files durable and visible. Every one must have been written in full.
+    pub fn commit(self) -> Result<()> {
+        let data = self.staging.data();
+        let mut written = self.settle_names()?;
+        File::create_new(data.join(SUCCESS)).context("create a file in", &self.target)?;
+        written.extend([data.join(SUCCESS), data.clone()]);
+        sync_all(written)?;
+        match fs::rename(&data, &self.target) {
+            Ok(()) => {}
+            Err(cause) if is_taken(cause.kind()) => match self.mode {
+                SaveMode::Error => return Err(Error::OutputExists(self.target)),
+                SaveMode::Ignore => return Ok(()),
+                SaveMode::Overwrite | SaveMode::Append => self.replace(&data)?,
+            },
+            Err(cause) => return Err(cause).context("commit", &self.target),
+        }
+        sync_all(self.staging.parents())
+    }
+
+    fn replace(&self, data: &Path) -> Result<()> {
+        let _turn = loop {
+            if let Some(turn) = lock(&self.target, true).context("lock", &self.target)? {
+                break turn;
+            }
+        };
+        guard::check_replaceable(&self.target, self.mode)?;
+        if self.mode == SaveMode::Append {
+            let mut directories = BTreeSet::new();
+            link_tree(&self.target, data, &mut directories)?;
+            sync_all(directories)?;
+        }
+        exchange(data, &self.target).context("commit", &self.target)
+    }
+
+    fn file_name(
+        &self,
+        partition: usize,
+        number: usize,
+        extension: &str,
+        (wide, narrow): (usize, usize),
+    ) -> String {
+        format!("part-{partition:0wide$}-{}-c{number:0narrow$}.{extension}", self.job)
+    }
+
+    /// Widens the numbers in all names if one outgrew its digits, so that names still sort in row order.
+    /// Returns every file and directory made.
+    fn settle_names(&self) -> Result<BTreeSet<PathBuf>> {
+        let parts = self.parts.lock();
+        let digits = |number: usize| number.to_string().len();
+        let widths = parts.iter().fold(USUAL_WIDTHS, |(wide, narrow), ((_, partition), extensions)| {
+            (wide.max(digits(*partition)), narrow.max(digits(extensions.len() - 1)))
+        });
+        let (data, mut written) = (self.staging.data(), BTreeSet::new());
+        for ((directory, partition), extensions) in parts.iter() {
+            for (number, extension) in extensions.iter().enumerate() {
+                let path = |widths| directory.join(self.file_name(*partition, number, extension, widths));
+                if widths != USUAL_WIDTHS {
+                    fs::rename(path(USUAL_WIDTHS), path(widths)).context("rename a file in", &self.target)?;
+                }
+                written.insert(path(widths));
+            }
+            written.extend(directory.ancestors().take_while(|above| **above != data).map(Path::to_owned));
+        }
+        Ok(written)
+    }
+}
+
+fn is_taken(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists | ErrorKind::NotADirectory)
+}
+
+fn sync_all(paths: BTreeSet<PathBuf>) -> Result<()> {
+    let sync = |path: &PathBuf| File::open(path).and_then(|file| file.sync_all()).context("sync", path);
+    map_runs(&Vec::from_iter(paths), SYNC_THREADS, |run| run.iter().try_for_each(sync)).map(drop)
+}
+
+/// Gives every file under `old` a second name under `new`, and collects the directories changed.
+fn link_tree(old: &Path, new: &Path, directories: &mut BTreeSet<PathBuf>) -> Result<()> {
+    fs::create_dir_all(new).context("create", new)?;
+    for name in names_in(old)? {
+        let (from, to) = (old.join(&name), new.join(&name));
+        if from.symlink_metadata().context("read", &from)?.is_dir() {
+            link_tree(&from, &to, directories)?;
+        } else if name != SUCCESS || !to.exists() {
+            fs::hard_link(&from, &to).context("keep", &from)?;
+        }
+    }
+    fs::metadata(old).and_then(|old| fs::set_permissions(new, old.permissions())).context("keep", old)?;
+    directories.insert(new.to_owned());
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Turns a window of CSV into values, one column at a time.
+
+use super::tokens::{Dialect, Flaw, Record, Tokens};
+use crate::error::excerpt;
+use crate::read::Decoder;
+use crate::read::input::Fault;
+use crate::read::rows::{HELP_MALFORMED, Rows};
+
+const HELP_OPEN_QUOTE: &str =
+    "close the quote or, if fields hold line breaks, set the option multiLine to true";
+
+pub(super) struct CsvDecoder {
+    pub dialect: Dialect,
+    pub null: String,
+    pub positions: Vec<Option<usize>>,
+    pub misfit_help: &'static str,
+    pub tokens: Tokens,
+}
+
+impl Decoder for CsvDecoder {
+    fn decode(&mut self, text: &str, last: bool, limit: usize, rows: &mut Rows) -> Result<usize, Fault> {
+        let used = self.tokens.read(&self.dialect, text, last, limit);
+        let (tokens, width) = (&self.tokens, self.positions.iter().flatten().count());
+
+        // Each malformed record's number, with the column at fault if it is not the record's shape.
+        let misshapen = |(_, record): &(usize, &Record)| record.width != width || record.flaw.is_some();
+        let mut malformed: Vec<_> =
+            tokens.records.iter().enumerate().filter(misshapen).map(|(row, _)| (row, None)).collect();
+        for (index, (column, position)) in rows.members.columns.iter_mut().zip(&self.positions).enumerate() {
+            let (Some(column), Some(position)) = (column, *position) else { continue };
+            for (row, record) in tokens.records.iter().enumerate() {
+                let field = tokens.field(text, record, position);
+                if field.is_empty() || (!self.null.is_empty() && field == self.null) {
+                    column.push_null();
+                } else if !column.push_text(field) {
+                    column.push_null();
+                    malformed.extend((!field.trim().is_empty()).then_some((row, Some((index, field)))));
+                }
+            }
+        }
+        malformed.sort_unstable();
+        malformed.dedup_by_key(|(row, _)| *row);
+
+        let fields = rows.members.fields.clone();
+        for (row, misfit) in malformed {
+            let record = &tokens.records[row];
+            let line = &text[record.text.clone()];
+            rows.reject(rows.len + row, line, || {
+                let (problem, help) = match (misfit, record.flaw) {
+                    (Some((index, field)), _) => {
+                        let (name, data_type) = (excerpt(fields[index].name()), fields[index].data_type());
+                        (
+                            format!("{} does not fit the column {name} of type {data_type}", excerpt(field)),
+                            self.misfit_help,
+                        )
+                    }
+                    (_, Some(Flaw::OpenQuote)) => {
+                        (format!("a quote is not closed in {}", excerpt(line)), HELP_OPEN_QUOTE)
+                    }
+                    (_, Some(Flaw::TextAfterQuote)) => (
+                        format!("a field goes on after its closing quote in {}", excerpt(line)),
+                        HELP_MALFORMED,
+                    ),
+                    _ => (
+                        format!("expected {width} fields, found {} in {}", record.width, excerpt(line)),
+                        HELP_MALFORMED,
+                    ),
+                };
+                Fault { offset: record.text.start, problem, help }
+            })?;
+        }
+        rows.len += tokens.records.len();
+        Ok(used)
+    }
+}

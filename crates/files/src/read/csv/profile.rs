@@ -1,0 +1,138 @@
+//! Infers a CSV column's type and, where that is asked for, the local way in which its values are spelled.
+
+use std::sync::LazyLock;
+
+use arrow::datatypes::DataType;
+
+use crate::read::survey::Evidence;
+use crate::read::{Guess, Spelling};
+use crate::time::Pattern;
+
+const DECIMAL_MARKS: [char; 2] = ['.', ','];
+const DATE_PATTERNS: [&str; 12] = [
+    "d/M/yyyy",
+    "M/d/yyyy",
+    "d-M-yyyy",
+    "M-d-yyyy",
+    "d.M.yyyy",
+    "yyyy/M/d",
+    "yyyy.M.d",
+    "d MMM yyyy",
+    "d-MMM-yyyy",
+    "d MMMM yyyy",
+    "MMM d, yyyy",
+    "MMMM d, yyyy",
+];
+
+/// The spellings of spreadsheets around the world, each with its name.
+static LOCAL_SPELLINGS: LazyLock<Vec<(String, Spelling)>> = LazyLock::new(|| {
+    let numbers = DECIMAL_MARKS.map(|mark| {
+        let spelling = Spelling { decimal_mark: Some(mark), keep_leading_zeros: true, ..Spelling::default() };
+        (format!("a number with the decimal mark {mark:?}"), spelling)
+    });
+    let dates = DATE_PATTERNS.map(|date| {
+        let timestamp = Pattern::new(&format!("{date}[ h:mm:ss a][ h:mm a][ H:mm][:ss][.SSSSSS]")).ok();
+        (date.to_owned(), Spelling { date: Pattern::new(date).ok(), timestamp, ..Spelling::default() })
+    });
+    numbers.into_iter().chain(dates).collect()
+});
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Profile {
+    standard: Guess,
+    /// The local spellings that fit every value so far, by their number.
+    local: Vec<(usize, Guess)>,
+    detect: bool,
+}
+
+/// How to read a column.
+pub(super) struct Reading {
+    pub data_type: DataType,
+    pub spelling: Spelling,
+    /// The two ways to read it, if the values cannot tell them apart.
+    pub ambiguity: Option<String>,
+}
+
+impl Profile {
+    pub fn new(detect: bool) -> Self {
+        let count = if detect { LOCAL_SPELLINGS.len() } else { 0 };
+        Self {
+            standard: Guess::Null,
+            local: (0..count).map(|number| (number, Guess::Null)).collect(),
+            detect,
+        }
+    }
+
+    /// Whether no further value can change the answer.
+    pub fn is_text(&self) -> bool {
+        self.standard == Guess::Text && self.local.is_empty()
+    }
+
+    pub fn is_typed(&self) -> bool {
+        self.standard != Guess::Null && !self.is_text()
+    }
+
+    pub fn add(&mut self, text: &str, spelling: &Spelling) {
+        let text = text.trim_ascii();
+        if text.is_empty() {
+            return;
+        }
+        // A column found for the user is a bigint: an int would overflow on a row outside the sample, or in a product.
+        let widen = |guess| if self.detect && guess == Guess::Int { Guess::Long } else { guess };
+        let standard = widen(Guess::of(text, spelling));
+        self.standard = self.standard.merge(standard);
+        self.local.retain_mut(|(number, guess)| {
+            let local = &LOCAL_SPELLINGS[*number].1;
+            *guess = guess.merge(match (standard, local.decimal_mark) {
+                (Guess::Long, Some(_)) | (Guess::Double, Some('.')) => standard,
+                (_, Some(_)) => widen(Guess::of_number(text, local)),
+                (Guess::Text, None) => Guess::of_time(text, local),
+                (_, None) => Guess::Text,
+            });
+            *guess != Guess::Text
+        });
+    }
+
+    /// Whether only a decimal comma explains the values.
+    pub fn has_decimal_comma(&self) -> bool {
+        self.standard == Guess::Text && matches!(self.local[..], [(1, _)])
+    }
+
+    /// `decimal_mark` is what the rest of the file says of a number such as `1,234`.
+    pub fn reading(&self, spelling: &Spelling, decimal_mark: Option<char>) -> Reading {
+        let mut fitting: Vec<_> =
+            self.local.iter().map(|(number, guess)| (&LOCAL_SPELLINGS[*number], *guess)).collect();
+        if fitting.len() > 1 && decimal_mark.is_some() {
+            fitting
+                .retain(|((_, local), _)| local.decimal_mark.is_none() || local.decimal_mark == decimal_mark);
+        }
+        let marks_thousands = self.standard == Guess::Double && decimal_mark == Some(',');
+        match fitting.first() {
+            Some(&((name, local), guess)) if self.standard == Guess::Text || marks_thousands => {
+                // A month's short and full names differ in no value that fits both.
+                let rival = fitting.get(1).filter(|_| !name.contains("MMM"));
+                Reading {
+                    data_type: guess.data_type(),
+                    spelling: Spelling { zone: spelling.zone, ..local.clone() },
+                    ambiguity: rival.map(|((other, _), _)| format!("{name} or {other}")),
+                }
+            }
+            _ => {
+                Reading { data_type: self.standard.data_type(), spelling: spelling.clone(), ambiguity: None }
+            }
+        }
+    }
+}
+
+impl Evidence for Vec<Profile> {
+    fn merge(&mut self, other: Self) {
+        for (profile, other) in self.iter_mut().zip(other) {
+            profile.standard = profile.standard.merge(other.standard);
+            profile.local.retain_mut(|(number, guess)| {
+                let theirs = other.local.iter().find(|(theirs, _)| theirs == number);
+                *guess = guess.merge(theirs.map_or(Guess::Text, |(_, guess)| *guess));
+                *guess != Guess::Text
+            });
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Finds a CSV file's dialect and header from its first records.
+
+use super::profile::Profile;
+use super::tokens::{Dialect, Tokens};
+use crate::Result;
+use crate::read::Spelling;
+use crate::read::input::Input;
+
+/// Of those that fit equally well the last wins, and a comma is the likeliest to be mere text.
+const SEPARATORS: [&str; 4] = [",", "|", ";", "\t"];
+pub(super) const HEAD_RECORDS: usize = 200;
+/// The most records that may stand above a header.
+pub(super) const MAX_TITLE_RECORDS: usize = 20;
+const HEAD_BYTES: usize = 8 << 10;
+const MAX_HEAD_BYTES: usize = 1 << 20;
+
+/// One of a file's first records.
+pub(super) struct Line {
+    pub start: u64,
+    pub end: u64,
+    pub fields: Vec<String>,
+    flawed: bool,
+}
+
+/// Up to `count` records from the start of a file; fewer if they are long.
+pub(super) fn head(input: &Input, dialect: &Dialect, count: usize) -> Result<Vec<Line>> {
+    let (mut windows, mut tokens) = (input.windows(0..input.size, HEAD_BYTES)?, Tokens::default());
+    let mut lines = Vec::new();
+    while lines.len() < count && (lines.len() < 2 || windows.offset < MAX_HEAD_BYTES as u64) {
+        let (first, mut used) = (lines.len(), 0);
+        let more = windows.advance(|text, last| {
+            used = tokens.read(dialect, text, last, count - first);
+            lines.extend(tokens.records.iter().map(|record| Line {
+                start: record.text.start as u64,
+                end: record.text.end as u64,
+                fields: tokens.fields(text, record).map(str::to_owned).collect(),
+                flawed: record.flaw.is_some(),
+            }));
+            Ok(used)
+        })?;
+        if !more {
+            break;
+        }
+        let base = windows.offset - used as u64;
+        lines[first..]
+            .iter_mut()
+            .for_each(|line| (line.start, line.end) = (base + line.start, base + line.end));
+    }
+    Ok(lines)
+}
+
+/// The commonest number of fields, and how many sound records have it.
+fn usual_width(lines: &[Line]) -> (usize, usize) {
+    let count = |width| lines.iter().filter(|line| line.fields.len() == width && !line.flawed).count();
+    let best = lines.iter().map(|line| (count(line.fields.len()), line.fields.len())).max();
+    best.map_or((0, 0), |(count, width)| (width, count))
+}
+
+/// Sets the separator, the escape and the trimming to those under which the records agree best.
+pub(super) fn find_dialect(
+    input: &Input,
+    dialect: &mut Dialect,
+    find_separator: bool,
+    find_escape: bool,
+) -> Result<()> {
+    let given = dialect.clone();
+    let separators = if find_separator { SEPARATORS.to_vec() } else { vec![given.separator.as_str()] };
+    let escapes = if find_escape { vec![Some(b'\\'), None] } else { vec![given.escape] };
+    let mut best = 0.0;
+    for (separator, escape) in
+        separators.iter().flat_map(|separator| escapes.iter().map(move |escape| (separator, escape)))
+    {
+        for trim_start in [true, given.trim_start] {
+            // Under a wrong guess a quote may never close, so a trial ends each record at its line's end.
+            let trial =
+                Dialect { separator: (*separator).into(), escape: *escape, trim_start, ..given.clone() };
+            let mut lines = head(input, &Dialect { multi_line: false, ..trial.clone() }, HEAD_RECORDS)?;
+            if given.multi_line && lines.iter().any(|line| line.flawed) {
+                lines = head(input, &trial, HEAD_RECORDS).unwrap_or(lines);
+            }
+            let (width, count) = usual_width(&lines);
+            let share = count as f64 / lines.len() as f64;
+            let score = if width > 1 && share >= 0.5 {
+                1.0 + share
+            } else if *separator == "," {
+                share
+            } else {
+                0.0
+            };
+            if score >= best && score > 0.0 {
+                (best, *dialect) = (score, trial);
+            }
+        }
+    }
+    // People who type a space after each separator do so in the header too.
+    let lines = head(input, dialect, MAX_TITLE_RECORDS)?;
+    let is_spaced = |line: &Line| line.fields[1..].iter().all(|field| field.starts_with(' '));
+    let mut wide = lines.iter().filter(|line| line.fields.len() > 1).peekable();
+    dialect.trim_start |= wide.peek().is_some() && wide.all(is_spaced);
+    Ok(())
+}
+
+/// Which of `lines` is the header, if any is. Those above it are a title.
+pub(super) fn find_header(lines: &[Line], spelling: &Spelling) -> Option<usize> {
+    let (width, _) = usual_width(lines);
+    let profile = |lines: &[Line], column: usize| {
+        let mut profile = Profile::new(true);
+        lines
+            .iter()
+            .filter_map(|line| line.fields.get(column))
+            .for_each(|field| profile.add(field, spelling));
+        profile
+    };
+    let own = |index: usize, column| profile(&lines[index..=index], column);
+    let is_all_words =
+        |index: usize| (0..lines[index].fields.len()).all(|column| !own(index, column).is_typed());
+    let heads_values = |index: usize| {
+        (0..width)
+            .any(|column| own(index, column).is_text() && profile(&lines[index + 1..], column).is_typed())
+    };
+    let filled = |line: &Line| {
+        line.fields.iter().rposition(|field| !field.trim().is_empty()).map_or(0, |last| last + 1)
+    };
+
+    let is_title = |line: &Line| line.fields.len() < width || (width > 1 && filled(line) <= 1);
+    let first = lines.iter().take(MAX_TITLE_RECORDS).position(|line| !is_title(line)).unwrap_or(0);
+    let is_prose = |line: &Line| filled(line) <= 1 && line.fields[0].contains([' ', '=', '#']);
+    if first > 0 && is_all_words(first) && (heads_values(first) || lines[..first].iter().all(is_prose)) {
+        return Some(first);
+    }
+    (!lines.is_empty() && (is_all_words(0) || heads_values(0))).then_some(0)
+}

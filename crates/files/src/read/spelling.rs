@@ -1,0 +1,195 @@
+//! How numbers, dates and booleans are written in text, and the type that a value suggests.
+
+use std::borrow::Cow;
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
+use chrono::NaiveDate;
+
+use crate::time::{self, Pattern, Written, Zone};
+use crate::{Options, Result};
+
+/// The digits of any long.
+const LONG_PRECISION: u8 = 20;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Spelling {
+    pub zone: Zone,
+    pub date: Option<Pattern>,
+    pub timestamp: Option<Pattern>,
+    pub timestamp_ntz: Option<Pattern>,
+    /// The decimal mark of numbers that may also have their thousands marked.
+    pub decimal_mark: Option<char>,
+    /// Whether digits such as `007` are a code, which a number would damage.
+    pub keep_leading_zeros: bool,
+}
+
+impl Spelling {
+    pub fn standard(zone: Zone) -> Self {
+        Self { zone, ..Self::default() }
+    }
+
+    pub fn take(options: &mut Options) -> Result<Self> {
+        options.take_fixed("locale", &["en-US", "en"])?;
+        Ok(Self {
+            date: Pattern::take(options, "dateFormat")?,
+            timestamp: Pattern::take(options, "timestampFormat")?,
+            timestamp_ntz: Pattern::take(options, "timestampNTZFormat")?,
+            ..Self::standard(Zone::take(options)?)
+        })
+    }
+
+    /// The number in plain digits, with a point as its decimal mark.
+    #[inline]
+    pub fn number<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+        if self.keep_leading_zeros && matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]) {
+            return None;
+        }
+        match self.decimal_mark {
+            None => Some(Cow::Borrowed(text)),
+            Some(mark) => ungroup(text, mark).map(Cow::Owned),
+        }
+    }
+
+    #[inline]
+    pub fn long(&self, text: &str) -> Option<i64> {
+        self.number(text)?.parse().ok()
+    }
+
+    #[inline]
+    pub fn float<T: lexical_core::FromLexical>(&self, text: &str) -> Option<T> {
+        lexical_core::parse(self.number(text)?.as_bytes()).ok()
+    }
+
+    pub fn date(&self, text: &str) -> Option<NaiveDate> {
+        match &self.date {
+            None => time::parse_date(text),
+            Some(pattern) => pattern.parse(text).map(|(time, _)| time.date()),
+        }
+    }
+
+    /// A column of timestamps may hold plain dates too.
+    pub fn time(&self, text: &str, pattern: Option<&Pattern>) -> Option<Written> {
+        let time = pattern.map_or_else(|| time::parse_timestamp(text), |pattern| pattern.parse(text));
+        time.or_else(|| Some((self.date(text)?.into(), None)))
+    }
+}
+
+pub(crate) fn boolean(text: &str) -> Option<bool> {
+    text.eq_ignore_ascii_case("true")
+        .then_some(true)
+        .or_else(|| text.eq_ignore_ascii_case("false").then_some(false))
+}
+
+/// Turns `1.234,5` or `1,234.5` into `1234.5`, if the groups are well formed.
+fn ungroup(text: &str, decimal_mark: char) -> Option<String> {
+    let (whole, fraction) =
+        text.split_once(decimal_mark).map_or((text, None), |(whole, rest)| (whole, Some(rest)));
+    let group_marks = [if decimal_mark == ',' { '.' } else { ',' }, ' ', '\u{a0}', '\u{202f}'];
+    let mut groups = whole.split(group_marks);
+    let mut plain = groups.next()?.to_owned();
+    let leading = plain.trim_start_matches(['-', '+']);
+    let may_group = (1..=3).contains(&leading.len()) && !leading.starts_with('0');
+    for group in groups {
+        plain.push_str(Some(group).filter(|group| may_group && group.len() == 3)?);
+    }
+    plain.extend(fraction.into_iter().flat_map(|fraction| [".", fraction]));
+    Some(plain)
+}
+
+/// The narrowest type that holds the values seen so far, by Spark's rules. Numbers are in order of width.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Guess {
+    #[default]
+    Null,
+    Int,
+    Long,
+    /// A whole number of this many digits.
+    Decimal(u8),
+    Double,
+    Date,
+    Timestamp,
+    Boolean,
+    Text,
+}
+
+impl Guess {
+    pub fn of(text: &str, spelling: &Spelling) -> Self {
+        match Self::of_number(text, spelling) {
+            Self::Text => Self::of_time(text, spelling),
+            number => number,
+        }
+    }
+
+    pub fn of_number(text: &str, spelling: &Spelling) -> Self {
+        let Some(plain) = spelling.number(text) else { return Self::Text };
+        if let Ok(long) = plain.parse::<i64>() {
+            return if i32::try_from(long).is_ok() { Self::Int } else { Self::Long };
+        }
+        if lexical_core::parse::<f64>(plain.as_bytes()).is_err() {
+            return Self::Text;
+        }
+        let digits = plain.trim_start_matches(['-', '+']);
+        let whole = digits.len() <= DECIMAL128_MAX_PRECISION.into()
+            && digits.bytes().all(|byte| byte.is_ascii_digit());
+        if whole { Self::Decimal(digits.len() as u8) } else { Self::Double }
+    }
+
+    /// Also tells booleans.
+    pub fn of_time(text: &str, spelling: &Spelling) -> Self {
+        if spelling.date(text).is_some() {
+            Self::Date
+        } else if spelling.time(text, spelling.timestamp.as_ref()).is_some() {
+            Self::Timestamp
+        } else {
+            boolean(text).map_or(Self::Text, |_| Self::Boolean)
+        }
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        match (self.min(other), self.max(other)) {
+            (Self::Long, Self::Decimal(digits)) => Self::Decimal(digits.max(LONG_PRECISION)),
+            (Self::Null, wider) | (Self::Date, wider @ Self::Timestamp) => wider,
+            (narrower, wider) if narrower == wider || wider <= Self::Double => wider,
+            _ => Self::Text,
+        }
+    }
+
+    pub fn data_type(self) -> DataType {
+        match self {
+            Self::Null | Self::Text => DataType::Utf8,
+            Self::Int => DataType::Int32,
+            Self::Long => DataType::Int64,
+            Self::Decimal(digits) => DataType::Decimal128(digits, 0),
+            Self::Double => DataType::Float64,
+            Self::Date => DataType::Date32,
+            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::Boolean => DataType::Boolean,
+        }
+    }
+}
+
+/// The number times `10^scale`, rounded half up as Spark does, if it has at most `precision` digits.
+pub(crate) fn decimal(plain: &str, precision: u8, scale: i8) -> Option<i128> {
+    let (mantissa, exponent) =
+        plain.split_once(['e', 'E']).map_or(Some((plain, 0)), |(mantissa, exponent)| {
+            Some((mantissa, i64::from(exponent.parse::<i32>().ok()?)))
+        })?;
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let count = (whole.len() + fraction.len()) as i64;
+    let kept = whole.len() as i64 + exponent + i64::from(scale);
+    let mut value: i128 = 0;
+    for (place, byte) in (0..).zip(whole.bytes().chain(fraction.bytes())) {
+        let digit = i128::from(char::from(byte).to_digit(10)?);
+        if place < kept {
+            value = value.checked_mul(10)?.checked_add(digit)?;
+        } else if place == kept && digit >= 5 {
+            value = value.checked_add(1)?;
+        }
+    }
+    if kept > count && value != 0 {
+        value = value.checked_mul(10i128.checked_pow(u32::try_from(kept - count).ok()?)?)?;
+    }
+    (count > 0 && value < 10i128.checked_pow(precision.into())?)
+        .then(|| if plain.starts_with('-') { -value } else { value })
+}

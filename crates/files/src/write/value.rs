@@ -1,0 +1,301 @@
+//! Writes single values as Spark does, in the notation of CSV, of JSON or of `show`.
+
+use std::io::Write;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::*;
+use arrow::util::display::array_value_to_string;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chrono::{NaiveDate, NaiveDateTime, Timelike};
+
+use super::json;
+use crate::time::{Pattern, Zone, write_date, write_digits, write_offset, write_seconds};
+use crate::{Error, Result};
+
+/// Appends the value in a row, which must not be null.
+pub(crate) type Render = Box<dyn Fn(usize, &mut Vec<u8>)>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Notation {
+    /// Before quoting.
+    Csv,
+    Json,
+    #[default]
+    Display,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Style {
+    pub notation: Notation,
+    pub zone: Zone,
+    pub date: Option<Pattern>,
+    pub timestamp: Option<Pattern>,
+    pub timestamp_ntz: Option<Pattern>,
+    /// Spark's default patterns stop at milliseconds.
+    pub microseconds: bool,
+    /// Whether a JSON object shows its null fields.
+    pub null_fields: bool,
+}
+
+impl Style {
+    pub fn display(zone: Zone) -> Self {
+        Self { zone, ..Self::default() }
+    }
+}
+
+/// An array's values with its nulls.
+pub(super) struct Cells {
+    pub render: Render,
+    nulls: Option<NullBuffer>,
+    null: &'static [u8],
+}
+
+impl Cells {
+    pub fn new(array: &ArrayRef, style: &Style) -> Result<Self> {
+        let null = if style.notation == Notation::Display { b"NULL" } else { b"null" };
+        Ok(Self { render: render(array, style)?, nulls: array.logical_nulls(), null })
+    }
+
+    #[inline]
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    #[inline]
+    pub fn write(&self, row: usize, out: &mut Vec<u8>) {
+        if self.is_null(row) { out.extend_from_slice(self.null) } else { (self.render)(row, out) }
+    }
+}
+
+/// Appends a separator, which is nearly always one byte.
+#[inline]
+pub(super) fn push(text: &[u8], out: &mut Vec<u8>) {
+    match text {
+        [byte] => out.push(*byte),
+        _ => out.extend_from_slice(text),
+    }
+}
+
+pub(crate) fn render(array: &ArrayRef, style: &Style) -> Result<Render> {
+    let json = style.notation == Notation::Json;
+    let quoted = |render: Render| if json { json::quoted(render) } else { render };
+    if let Some(plain) = plain_type(array.data_type()) {
+        return render(&cast(array, &plain)?, style);
+    }
+    Ok(match array.data_type() {
+        DataType::Null => Box::new(|_, _| {}),
+        DataType::Boolean => {
+            let values = array.as_boolean().values().clone();
+            Box::new(move |row, out| {
+                out.extend_from_slice(if values.value(row) { b"true" } else { b"false" })
+            })
+        }
+        DataType::Int32 => primitive::<Int32Type>(array, write_integer),
+        DataType::Int64 => primitive::<Int64Type>(array, write_integer),
+        DataType::UInt64 => primitive::<UInt64Type>(array, write_integer),
+        DataType::Float32 => primitive::<Float32Type>(array, move |value, out| write_float(value, json, out)),
+        DataType::Float64 => primitive::<Float64Type>(array, move |value, out| write_float(value, json, out)),
+        &DataType::Decimal128(_, scale @ 0..) => {
+            primitive::<Decimal128Type>(array, move |value, out| write_decimal(value, scale as usize, out))
+        }
+        DataType::Utf8 => {
+            let strings = array.as_string::<i32>().clone();
+            match json {
+                true => Box::new(move |row, out| json::write_string(strings.value(row), out)),
+                false => Box::new(move |row, out| out.extend_from_slice(strings.value(row).as_bytes())),
+            }
+        }
+        DataType::Binary => {
+            let values = array.as_binary::<i32>().clone();
+            Box::new(move |row, out| write_binary(values.value(row), json, out))
+        }
+        DataType::Date32 => quoted(dates(array, style)),
+        DataType::Timestamp(_, zone) => quoted(timestamps(array, zone.is_some(), style.clone())),
+        DataType::List(_) | DataType::Map(..) | DataType::Struct(_) => match style.notation {
+            Notation::Csv => nested(array, &Style { notation: Notation::Json, ..style.clone() })?,
+            _ => nested(array, style)?,
+        },
+        other if other.is_nested() => {
+            return Err(Error::Unsupported(format!("writing the type {other} as text")));
+        }
+        other => {
+            let values = array.clone();
+            let text: Render = Box::new(move |row, out| {
+                let text = array_value_to_string(&values, row).unwrap_or_else(|error| error.to_string());
+                out.extend_from_slice(text.as_bytes());
+            });
+            if other.is_numeric() { text } else { quoted(text) }
+        }
+    })
+}
+
+/// The type to write in place of one that differs only in how it is stored.
+fn plain_type(data_type: &DataType) -> Option<DataType> {
+    use DataType::*;
+    Some(match data_type {
+        Int8 | Int16 | UInt8 | UInt16 => Int32,
+        UInt32 => Int64,
+        Float16 => Float32,
+        LargeUtf8 | Utf8View => Utf8,
+        LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
+        Date64 => Date32,
+        Timestamp(unit, zone) if *unit != TimeUnit::Microsecond => {
+            Timestamp(TimeUnit::Microsecond, zone.clone())
+        }
+        LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => List(item.clone()),
+        Dictionary(_, values) => values.as_ref().clone(),
+        RunEndEncoded(_, values) => values.data_type().clone(),
+        _ => return None,
+    })
+}
+
+fn primitive<T: ArrowPrimitiveType>(
+    array: &ArrayRef,
+    write: impl Fn(T::Native, &mut Vec<u8>) + 'static,
+) -> Render {
+    let values = array.as_primitive::<T>().values().clone();
+    Box::new(move |row, out| write(values[row], out))
+}
+
+fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}
+
+/// As Java writes it: `1.0`, `0.001`, `1.0E7`, `NaN`.
+fn write_float<T: ryu::Float + Into<f64> + std::fmt::UpperExp>(value: T, json: bool, out: &mut Vec<u8>) {
+    let wide: f64 = value.into();
+    if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
+        out.extend_from_slice(ryu::Buffer::new().format_finite(value).as_bytes());
+    } else if wide.is_finite() {
+        let start = out.len();
+        let _ = write!(out, "{value:E}");
+        let first_digit = start + usize::from(wide < 0.0);
+        if out[first_digit + 1] == b'E' {
+            out.splice(first_digit + 1..first_digit + 1, *b".0");
+        }
+    } else {
+        let name = if wide.is_nan() {
+            "NaN"
+        } else if wide > 0.0 {
+            "Infinity"
+        } else {
+            "-Infinity"
+        };
+        if json { json::write_string(name, out) } else { out.extend_from_slice(name.as_bytes()) }
+    }
+}
+
+fn write_decimal(value: i128, scale: usize, out: &mut Vec<u8>) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = match u64::try_from(value.unsigned_abs()) {
+        Ok(small) => buffer.format(small),
+        Err(_) => buffer.format(value.unsigned_abs()),
+    };
+    let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale));
+    out.extend((value < 0).then_some(b'-'));
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    if scale > 0 {
+        out.push(b'.');
+        out.resize(out.len() + scale - fraction.len(), b'0');
+        out.extend_from_slice(fraction);
+    }
+}
+
+fn write_binary(bytes: &[u8], json: bool, out: &mut Vec<u8>) {
+    if json {
+        return json::write_string(&BASE64_STANDARD.encode(bytes), out);
+    }
+    write_each(*b"[]", b" ", bytes, out, |byte, out| drop(write!(out, "{byte:02X}")));
+}
+
+/// A date or time beyond the calendar's 262,000 years is written as its number.
+fn dates(array: &ArrayRef, style: &Style) -> Render {
+    let pattern = style.date.clone();
+    primitive::<Date32Type>(array, move |days, out| match (NaiveDate::from_epoch_days(days), &pattern) {
+        (Some(date), None) => write_date(date, out),
+        (Some(date), Some(pattern)) => pattern.write(NaiveDateTime::from(date).and_utc().fixed_offset(), out),
+        (None, _) => write_integer(days, out),
+    })
+}
+
+fn timestamps(array: &ArrayRef, zoned: bool, style: Style) -> Render {
+    let (zone, pattern) =
+        if zoned { (style.zone, style.timestamp) } else { (Zone::default(), style.timestamp_ntz) };
+    primitive::<TimestampMicrosecondType>(array, move |micros, out| {
+        let Some(time) = zone.local(micros) else { return write_integer(micros, out) };
+        if let Some(pattern) = &pattern {
+            return pattern.write(time, out);
+        }
+        let (local, display) = (time.naive_local(), style.notation == Notation::Display);
+        write_seconds(local, if display { b' ' } else { b'T' }, out);
+        out.push(b'.');
+        match local.nanosecond() / 1000 {
+            fraction if display || (style.microseconds && fraction % 1000 != 0) => {
+                write_digits::<6>(fraction, out)
+            }
+            fraction => write_digits::<3>(fraction / 1000, out),
+        }
+        if display {
+            while out.pop_if(|byte| *byte == b'0').is_some() {}
+            out.pop_if(|byte| *byte == b'.');
+        } else if zoned {
+            write_offset(*time.offset(), out);
+        }
+    })
+}
+
+fn write_each<T>(
+    [open, close]: [u8; 2],
+    between: &[u8],
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>),
+) {
+    out.push(open);
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            push(between, out);
+        }
+        write(item, out);
+    }
+    out.push(close);
+}
+
+fn nested(array: &ArrayRef, style: &Style) -> Result<Render> {
+    let json = style.notation == Notation::Json;
+    let between: &[u8] = if json { b"," } else { b", " };
+    let span = |offsets: &OffsetBuffer<i32>, row: usize| offsets[row] as usize..offsets[row + 1] as usize;
+    if let Some(list) = array.as_list_opt::<i32>() {
+        let (offsets, items) = (list.offsets().clone(), Cells::new(list.values(), style)?);
+        return Ok(Box::new(move |row, out| {
+            write_each(*b"[]", between, span(&offsets, row), out, |item, out| items.write(item, out));
+        }));
+    }
+    if let Some(map) = array.as_map_opt() {
+        let key = render(map.keys(), &Style::display(style.zone))?;
+        let (key, arrow): (_, &[u8]) = if json { (json::quoted(key), b":") } else { (key, b" -> ") };
+        let (offsets, values) = (map.offsets().clone(), Cells::new(map.values(), style)?);
+        return Ok(Box::new(move |row, out| {
+            write_each(*b"{}", between, span(&offsets, row), out, |entry, out| {
+                key(entry, out);
+                push(arrow, out);
+                values.write(entry, out);
+            });
+        }));
+    }
+    let record = array.as_struct();
+    if json {
+        return json::render_object(
+            record.fields().iter().map(|field| field.name()),
+            record.columns(),
+            style,
+        );
+    }
+    let fields =
+        record.columns().iter().map(|column| Cells::new(column, style)).collect::<Result<Vec<_>>>()?;
+    Ok(Box::new(move |row, out| {
+        write_each(*b"{}", between, &fields, out, |field, out| field.write(row, out))
+    }))
+}
