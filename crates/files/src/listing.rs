@@ -104,12 +104,12 @@ pub(crate) fn local_path(text: &str) -> Result<PathBuf> {
 /// The paths that a glob matches. A path that exists stands for itself, whatever its characters.
 fn expand(text: &str) -> Result<Vec<PathBuf>> {
     let path = local_path(text)?;
-    if path.exists() || !text.contains(['*', '?', '[', '{']) {
-        return Ok(vec![path]);
-    }
     // The directories that exist are literal too: the working directory may hold a bracket.
     let literal = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("/"));
     let rest = path.strip_prefix(literal).unwrap_or(&path).to_string_lossy();
+    if !rest.contains(['*', '?', '[', '{']) {
+        return Ok(vec![path]);
+    }
     let mut matches = Vec::new();
     for choice in alternatives(&rest) {
         let pattern = Path::new(&Pattern::escape(&literal.to_string_lossy())).join(choice);
@@ -122,8 +122,8 @@ fn expand(text: &str) -> Result<Vec<PathBuf>> {
     }
     matches.retain(|found| !found.strip_prefix(literal).unwrap_or(found).iter().any(is_hidden));
     matches.sort();
+    matches.dedup();
     // `**` matches a directory and what it holds, which must not be read twice.
-    matches.dedup_by(|later, earlier| later == earlier);
     if rest.contains("**") {
         matches.retain(|found| !found.is_dir());
     }
