@@ -13,6 +13,7 @@
 //! # Ok::<(), spillgate_events::Error>(())
 //! ```
 
+mod dates;
 mod error;
 mod fold;
 mod parse;
@@ -21,6 +22,7 @@ mod record;
 mod redact;
 mod state;
 
+pub use dates::{now, parse_rest_date, rest_date};
 pub use error::Error;
 pub use read::{Log, find_logs, read_events};
 pub use record::*;

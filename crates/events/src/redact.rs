@@ -49,7 +49,7 @@ impl Redactor {
         }
     }
 
-    fn looks_secret(&self, text: &str) -> bool {
+    pub fn looks_secret(&self, text: &str) -> bool {
         let lower = text.to_ascii_lowercase();
         SECRET_WORDS.iter().chain(&MORE_SECRET_WORDS).any(|word| lower.contains(word))
             || self.own_pattern.as_ref().is_some_and(|pattern| pattern.is_match(text))

@@ -1,7 +1,7 @@
 //! Turns one line of a log into a typed event. Lines are independent, so threads can share the work.
 
 mod plan;
-mod scanner;
+pub(crate) mod scanner;
 mod task;
 pub(crate) mod wire;
 
@@ -17,6 +17,9 @@ use crate::{Accumulable, Environment, Execution, PlanMetric, ResourceProfile};
 
 /// The `Event` of the line that tells of a fix applied by spillgate's engine. Spark skips it as unknown.
 pub(crate) const FIX_APPLIED: &str = "spillgate.FixApplied";
+
+/// What the names of SQL events start with.
+pub(crate) const SQL_EVENT: &str = "org.apache.spark.sql.execution.ui.SparkListener";
 
 pub(crate) enum Event {
     LogStart(Box<wire::LogStart>),
@@ -72,7 +75,7 @@ impl Parser {
             b"SparkListenerTaskStart" => Event::TaskStart(self.tasks.parse(scanner, false)?),
             b"SparkListenerTaskEnd" => Event::TaskEnd(self.tasks.parse(scanner, true)?),
             b"SparkListenerTaskGettingResult" => Event::TaskGettingResult(self.tasks.parse(scanner, false)?),
-            _ => match name.strip_prefix(b"org.apache.spark.sql.execution.ui.SparkListener") {
+            _ => match name.strip_prefix(SQL_EVENT.as_bytes()) {
                 Some(b"SQLExecutionStart") => Event::ExecutionStart(self.execution(scanner)?),
                 Some(b"SQLAdaptiveExecutionUpdate") => Event::PlanUpdate(self.execution(scanner)?),
                 Some(b"SQLAdaptiveSQLMetricUpdates") => self.plan_metrics(scanner)?,

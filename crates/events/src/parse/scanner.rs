@@ -7,13 +7,13 @@ use std::borrow::Cow;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-pub(super) struct Scanner<'a> {
+pub(crate) struct Scanner<'a> {
     rest: &'a [u8],
 }
 
 /// A string as the line holds it, quotes and escapes included.
 #[derive(Clone, Copy)]
-pub(super) struct Quoted<'a>(&'a [u8]);
+pub(crate) struct Quoted<'a>(&'a [u8]);
 
 impl<'a> Quoted<'a> {
     pub const EMPTY: Self = Self(b"\"\"");
@@ -35,6 +35,11 @@ impl<'a> Quoted<'a> {
 impl<'a> Scanner<'a> {
     pub fn new(line: &'a [u8]) -> Self {
         Self { rest: line }
+    }
+
+    /// What has not been read yet.
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
     }
 
     pub fn at_end(&mut self) -> bool {

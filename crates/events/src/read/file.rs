@@ -42,6 +42,7 @@ pub(super) trait Source: Send + Sync {
 pub(super) struct LogFile {
     /// For display. Its last piece after a `/` is the file's name.
     pub location: String,
+    /// 0 where it is not known.
     pub size: u64,
     pub modified: i64,
     pub source: Arc<dyn Source>,
@@ -108,7 +109,8 @@ impl LogFile {
             names.into_iter().enumerate().filter(|(_, name)| is_wanted(name)).map(|(index, name)| LogFile {
                 location: format!("{}/{name}", self.location),
                 source: Arc::new(ZipEntry { archive: Arc::clone(&archive), index }),
-                ..self.clone()
+                size: 0,
+                modified: self.modified,
             });
         Ok(entries.collect())
     }

@@ -8,7 +8,7 @@ use super::file::LogFile;
 /// The prefixes of application ids: YARN, standalone, local, Kubernetes, Mesos and Databricks.
 const LOG_PREFIXES: [&str; 7] =
     ["application_", "app-", "local-", "spark-", "driver-", "eventlog", "events_"];
-const LOG_EXTENSIONS: [&str; 7] = ["inprogress", "compact", "zstd", "lz4", "snappy", "lzf", "gz"];
+pub(super) const CODEC_EXTENSIONS: [&str; 5] = ["zstd", "lz4", "snappy", "lzf", "gz"];
 
 /// Checksums, markers and the droppings of file managers.
 pub(super) fn is_ignored(name: &str) -> bool {
@@ -20,11 +20,11 @@ pub(super) fn is_named_like_a_log(name: &str) -> bool {
     let mut pieces = name.split('.');
     let stem = pieces.next().unwrap_or_default();
     LOG_PREFIXES.iter().any(|prefix| stem.starts_with(prefix))
-        && pieces.all(|piece| LOG_EXTENSIONS.contains(&piece))
+        && pieces.all(|piece| CODEC_EXTENSIONS.contains(&piece) || matches!(piece, "inprogress" | "compact"))
 }
 
 /// The number and the application of `events_<n>_<application>[.<codec>][.compact]`.
-fn rolling_part(name: &str) -> Option<(u64, &str)> {
+pub(super) fn rolling_part(name: &str) -> Option<(u64, &str)> {
     let (number, rest) = name.strip_prefix("events_")?.split_once('_')?;
     Some((number.parse().ok()?, rest.split('.').next()?))
 }

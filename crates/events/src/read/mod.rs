@@ -1,14 +1,21 @@
 //! Finds the logs at a location, and reads each into an `Application`.
 
 mod codec;
+mod export;
 mod file;
 mod layout;
 mod replay;
+mod rest_events;
+mod rest_plan;
+mod server;
 mod sniff;
+mod store;
 
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
+
+use url::{Position, Url};
 
 use self::file::{Listing, LogFile, MAX_FILES};
 use self::replay::Replay;
@@ -31,18 +38,35 @@ enum Content {
         files: Vec<LogFile>,
         notes: Vec<String>,
     },
+    /// An attempt that a Spark UI or History Server lists.
+    Served(server::Attempt),
     /// A directory or archive that could not be opened. It is a log of its own, so that it hides no other.
     Unreadable(Arc<io::Error>),
 }
 
-/// The logs at `location`: one log in any layout, or a directory tree or zip archive of them.
+/// The logs at `location`: one log in any layout, or a directory tree or zip archive of them, on disk or at
+/// the URL of an object store; or the URL of a Spark UI or History Server.
 ///
 /// The result is never empty. In a directory or archive, a file that is no log is passed over, unless it
 /// is named like one: then its `read` says what is wrong.
 pub fn find_logs(location: &str) -> Result<Vec<Log>, Error> {
-    let shown = printable(location);
-    let logs =
-        find_local(Path::new(location)).map_err(|cause| Error::Io { location: shown.clone(), cause })?;
+    let url = location.contains("://").then(|| Url::parse(location)).transpose().map_err(|cause| {
+        let location = printable(location.split_once("://").map_or("", |(scheme, _)| scheme)) + "://...";
+        Error::Unreachable { location, cause: format!("the URL is malformed: {cause}") }
+    })?;
+    // Spark prints `file:/path`, with one slash.
+    let url = url.or_else(|| Url::parse(location).ok().filter(|url| url.scheme() == "file"));
+    let shown = url.as_ref().map_or_else(|| printable(location), shown_url);
+    let unreadable = |cause| Error::Io { location: shown.clone(), cause };
+    let unreachable = |cause| Error::Unreachable { location: shown.clone(), cause };
+    let logs = match &url {
+        None => find_local(Path::new(location)).map_err(unreadable)?,
+        Some(url) => match (url.scheme(), url.to_file_path()) {
+            ("file", Ok(path)) => find_local(&path).map_err(unreadable)?,
+            ("http" | "https", _) if !store::is_azure(url) => server::find(url).map_err(unreachable)?,
+            _ => store::find(url).map_err(unreachable)?,
+        },
+    };
     if logs.is_empty() { Err(Error::NoLogs { location: shown }) } else { Ok(logs) }
 }
 
@@ -51,6 +75,25 @@ pub fn read_events(location: &str, mut stored: impl Read) -> Result<Application,
     let mut replay = Replay::default();
     replay.part(location, &mut stored)?;
     replay.finish(location)
+}
+
+/// A URL without its password and query, which may hold a signature.
+fn shown_url(url: &Url) -> String {
+    let mut url = url.clone();
+    let _ = url.set_password(None);
+    printable(url[..Position::AfterPath].trim_end_matches('/'))
+}
+
+/// An error and its causes, each said once.
+fn causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    crate::redact::redact_text(&mut text);
+    printable(&text)
 }
 
 fn find_local(path: &Path) -> io::Result<Vec<Log>> {
@@ -112,14 +155,17 @@ impl Log {
         &self.location
     }
 
-    /// The stored size in bytes when the log was found; for a log in an archive, a multiple of the archive's.
+    /// The stored size in bytes when the log was found; 0 in an archive or on a server.
     pub fn size(&self) -> u64 {
         self.files().iter().map(|file| file.size).sum()
     }
 
     /// When it had last been written when it was found, in milliseconds since the epoch.
     pub fn modified(&self) -> i64 {
-        self.files().iter().map(|file| file.modified).max().unwrap_or(0)
+        match &self.content {
+            Content::Served(attempt) => attempt.last_updated,
+            _ => self.files().iter().map(|file| file.modified).max().unwrap_or(0),
+        }
     }
 
     fn files(&self) -> &[LogFile] {
@@ -143,12 +189,13 @@ impl Log {
                 app.gaps.notes.extend(notes.iter().cloned());
                 app
             }
+            Content::Served(attempt) => attempt.read(&self.location)?,
             Content::Unreadable(cause) => {
                 let cause = io::Error::new(cause.kind(), Arc::clone(cause));
                 return Err(Error::Io { location: self.location.clone(), cause });
             }
         };
-        if app.start_time.is_none() {
+        if app.start_time.is_none() && !matches!(self.content, Content::Served(_)) {
             app.gaps.notes.push("The application's start is not in the log.".to_owned());
             app.name = app.property("spark.app.name").unwrap_or_default().to_owned();
         }

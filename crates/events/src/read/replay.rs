@@ -15,7 +15,7 @@ use crate::{Application, Error};
 
 const CHUNK: usize = 512 << 10;
 /// Longer lines are skipped, as Spark skips them.
-const MAX_LINE: usize = 256 << 20;
+pub(super) const MAX_LINE: usize = 256 << 20;
 const MAX_TEXT: u64 = 512 << 30;
 /// Past this much that is no event, the input is refused: it is a decompression bomb or no log.
 const MAX_JUNK_LINES: u64 = 1_000_000;

@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 
 use super::{RunningTask, StageSpec, TaskOutcome};
 use crate::redact::redacted;
-use crate::state::Group;
-use crate::{PlanMetric, StorageLevel, TaskMetrics};
+use crate::{PlanMetric, StorageLevel};
 
 pub(super) const EXECUTOR_ID: &str = "driver";
 pub(super) const HOST: &str = "localhost";
@@ -90,20 +89,4 @@ pub(super) fn end_reason(outcome: TaskOutcome) -> Value {
             json!({"Reason": "TaskKilled", "Kill Reason": text(reason), "Accumulator Updates": []})
         }
     }
-}
-
-pub(super) fn task_metrics(metrics: &TaskMetrics) -> Value {
-    let mut json = json!({});
-    for ((group, key), value) in TaskMetrics::KEYS.into_iter().zip(metrics.to_array()) {
-        let object = match group {
-            Group::Top => &mut json,
-            Group::ShuffleRead => &mut json["Shuffle Read Metrics"],
-            Group::ShuffleWrite => &mut json["Shuffle Write Metrics"],
-            Group::Input => &mut json["Input Metrics"],
-            Group::Output => &mut json["Output Metrics"],
-            Group::PushShuffle => continue,
-        };
-        object[key] = value.into();
-    }
-    json
 }

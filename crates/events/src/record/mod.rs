@@ -33,7 +33,6 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
@@ -41,13 +40,12 @@ use self::file::LogFile;
 use self::json::{MetricTotals, text};
 pub use self::live::{LiveState, StateGuard};
 pub use self::specs::*;
-use crate::parse::{Event, FIX_APPLIED, Parser};
+use crate::parse::{Event, FIX_APPLIED, Parser, SQL_EVENT};
 use crate::redact::Redactor;
-use crate::{AppliedFix, Error, MetricKind, PlanMetric, StageKey, TaskMetrics};
+use crate::{AppliedFix, Error, MetricKind, PlanMetric, StageKey, TaskMetrics, now};
 
 /// The Spark whose events are written, and how the doctor tells the engine's logs from Spark's.
 pub const ENGINE_SPARK_VERSION: &str = "4.0.0-spillgate";
-const SQL_EVENT: &str = "org.apache.spark.sql.execution.ui.SparkListener";
 
 /// Records one application. Every method may be called from any thread, and when it returns, a reader of
 /// the state sees its effect. Dropping the recorder ends the application.
@@ -238,7 +236,7 @@ impl Recorder {
         event["Task Type"] =
             if metrics.shuffle_write_records > 0 { "ShuffleMapTask" } else { "ResultTask" }.into();
         event["Task End Reason"] = json::end_reason(outcome);
-        event["Task Metrics"] = json::task_metrics(metrics);
+        event["Task Metrics"] = metrics.to_log_json();
         if let Some(stage) = lock(&self.open_stages).get_mut(&task.stage) {
             let accumulables = updates.iter().map(|(metric, update)| {
                 let (_, total) =
@@ -305,11 +303,6 @@ impl Drop for Recorder {
         // Whoever cares whether the log was written has called `finish`.
         let _ = self.finish();
     }
-}
-
-/// The time in milliseconds since the epoch, as events give it.
-pub fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64)
 }
 
 /// A panic in one task must not stop the others from recording.
