@@ -9,8 +9,8 @@ pub const REDACTED: &str = "*********(redacted)";
 
 /// Spark's default `spark.redaction.regex`, spelled out so that no regex is compiled for it.
 const SECRET_WORDS: [&str; 6] = ["secret", "password", "token", "accesskey", "access.key", "credential"];
-/// Secrets that Spark's default misses: Azure's storage keys and signatures, API and private keys.
-const MORE_SECRET_WORDS: [&str; 11] = [
+/// Names of secrets that Spark's default misses, such as Azure's storage keys.
+const MORE_SECRET_WORDS: [&str; 9] = [
     "access_key",
     "account.key",
     "accountkey",
@@ -20,11 +20,10 @@ const MORE_SECRET_WORDS: [&str; 11] = [
     "passwd",
     "private.key",
     "private_key",
-    "fs.azure.sas.",
-    "authorization:",
 ];
 /// Names that mark a secret only directly before `=`, as in a connection string or a signed URL.
-const SECRET_PARAMETERS: [&str; 4] = [";pwd", "&sig", "?sig", "signature"];
+const SECRET_PARAMETERS: [&str; 7] =
+    ["secret.key", "secret_key", "secretkey", ";pwd", "&sig", "?sig", "signature"];
 
 #[derive(Default)]
 pub(crate) struct Redactor {
@@ -41,7 +40,7 @@ impl Redactor {
     /// Replaces each value whose key, or which itself, looks secret.
     pub fn properties(&self, properties: &mut Properties) {
         for (key, value) in properties {
-            if self.looks_secret(key) || self.looks_secret(value) {
+            if self.is_secret(key, value) {
                 REDACTED.clone_into(value);
             } else {
                 redact_text(value);
@@ -49,10 +48,14 @@ impl Redactor {
         }
     }
 
-    pub fn looks_secret(&self, text: &str) -> bool {
-        let lower = text.to_ascii_lowercase();
-        SECRET_WORDS.iter().chain(&MORE_SECRET_WORDS).any(|word| lower.contains(word))
-            || self.own_pattern.as_ref().is_some_and(|pattern| pattern.is_match(text))
+    pub fn is_secret(&self, key: &str, value: &str) -> bool {
+        let (lower_key, lower_value) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
+        SECRET_WORDS.iter().any(|word| lower_key.contains(word) || lower_value.contains(word))
+            || MORE_SECRET_WORDS.iter().any(|word| lower_key.contains(word))
+            || self
+                .own_pattern
+                .as_ref()
+                .is_some_and(|pattern| pattern.is_match(key) || pattern.is_match(value))
     }
 }
 
@@ -88,7 +91,7 @@ fn assigned_secret(text: &[u8], equals: usize) -> Option<std::ops::Range<usize>>
     let ends_with =
         |word: &&str| name[name.len().saturating_sub(word.len())..].eq_ignore_ascii_case(word.as_bytes());
     let mut words = SECRET_WORDS.iter().chain(&MORE_SECRET_WORDS).chain(&SECRET_PARAMETERS);
-    if !words.any(ends_with) && !["secret.key", "secret_key", "secretkey"].iter().any(ends_with) {
+    if !words.any(ends_with) {
         return None;
     }
     let value = text[equals + 1..].trim_ascii_start();

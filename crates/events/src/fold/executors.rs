@@ -71,8 +71,10 @@ pub(super) fn block_updated(app: &mut Application, update: BlockUpdate) {
     };
     let id = rdd_block().unwrap_or(BlockId::Other(update.block));
     if update.level.is_cached() {
-        let block =
-            Block { level: update.level, memory_size: update.memory_size, disk_size: update.disk_size };
+        // A size whose store the level lacks is what the block has just given up.
+        let memory_size = if update.level.memory { update.memory_size } else { 0 };
+        let disk_size = if update.level.disk { update.disk_size } else { 0 };
+        let block = Block { level: update.level, memory_size, disk_size };
         executor.blocks.insert(id, block);
     } else {
         executor.blocks.remove(&id);

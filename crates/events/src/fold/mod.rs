@@ -50,7 +50,9 @@ impl Folder {
 
             Event::LogStart(event) => app.spark_version = event.spark_version,
             Event::ApplicationStart(event) => application_start(app, *event),
-            Event::ApplicationEnd(event) => app.end_time = Some(app.saw(event.time)),
+            Event::ApplicationEnd(event) => {
+                (app.end_time, app.exit_code) = (Some(app.saw(event.time)), event.exit_code)
+            }
             Event::Environment(environment) => self.environment(app, *environment),
             Event::ResourceProfile(profile) => drop(app.resource_profiles.insert(profile.id, *profile)),
 
@@ -67,7 +69,7 @@ impl Folder {
             Event::ExecutionStart(execution) => sql::start(app, *execution, &self.redactor),
             Event::PlanUpdate(update) => sql::plan_update(app, *update),
             Event::PlanMetrics(id, metrics) => sql::plan_metrics(app, id, metrics),
-            Event::DriverUpdates(event) => sql::execution(app, event.id).driver_updates.extend(event.updates),
+            Event::DriverUpdates(event) => sql::driver_updates(app, event.id, event.updates),
             Event::ExecutionEnd(event) => sql::end(app, *event),
             Event::FixApplied(event) => sql::fix_applied(app, *event),
 

@@ -52,6 +52,15 @@ fn owned_by(node: &PlanNode, metric: &PlanMetric) -> OperatorMetric {
     }
 }
 
+pub(super) fn driver_updates(app: &mut Application, id: u64, updates: Vec<(u64, i64)>) {
+    let execution = execution(app, id);
+    for (metric, value) in &updates {
+        let total = execution.driver_updates.entry(*metric).or_default();
+        *total = total.saturating_add((*value).max(0));
+    }
+    execution.driver_values.extend(updates);
+}
+
 pub(super) fn end(app: &mut Application, event: ExecutionEnd) {
     app.saw(event.time);
     let execution = execution(app, event.id);

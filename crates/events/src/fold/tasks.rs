@@ -44,16 +44,20 @@ impl Folder {
     }
 
     pub(super) fn task_end(&mut self, app: &mut Application, event: TaskEvent) {
-        let TaskEvent { stage: key, mut task, executor_peaks, has_peak_memory } = event;
+        let TaskEvent { stage: key, mut task, executor_peaks, has_peak_memory, has_accumulated_peak_memory } =
+            event;
         // A resubmission is a second end for a task that had succeeded: a failure with no new work.
         let resubmitted = task.failure.as_ref().is_some_and(|failure| failure.reason == "Resubmitted");
         let started = if resubmitted { None } else { self.running_tasks.remove(&task.id) };
         let key = started.map_or(key, |(key, _)| key);
-        let metrics = if resubmitted { TaskMetrics::default() } else { task.metrics() };
+        let (metrics, duration) =
+            if resubmitted { Default::default() } else { (task.metrics(), task.duration()) };
+        task.end_order = app.totals.tasks as u32;
         task.failure = task.failure.map(|failure| self.shared(failure));
         let end = End {
             task: &task,
             was_active: started.is_some(),
+            duration,
             metrics: &metrics,
             peaks: executor_peaks.as_deref(),
         };
@@ -61,9 +65,16 @@ impl Folder {
         app.saw(task.finish_time);
         app.totals.tasks += 1;
         app.totals.metrics += &metrics;
-        app.records_peak_memory |= has_peak_memory;
+        app.records_peak_memory |= has_peak_memory || has_accumulated_peak_memory;
+        app.peak_memory_is_accumulated |= has_accumulated_peak_memory;
         let executor = executor(&mut app.executors, task.executor_id(), task.launch_time);
-        end.add_to(&mut executor.work, if resubmitted { 0 } else { task.duration() });
+        if executor.is_active() {
+            end.add_to(&mut executor.work);
+        } else {
+            // Spark closes an executor's counts when it is removed.
+            executor.work.counts.active =
+                executor.work.counts.active.saturating_sub(u64::from(end.was_active));
+        }
 
         let stage = stage(&mut app.stages, key);
         end.count(&mut stage.counts);
@@ -73,10 +84,8 @@ impl Folder {
         stage.metrics += &metrics;
         end.raise(&mut stage.peak_executor_metrics);
         match stage.executors.get_mut(task.executor_id()) {
-            Some(work) => end.add_to(work, task.duration()),
-            None => {
-                end.add_to(stage.executors.entry(task.executor_id().to_owned()).or_default(), task.duration())
-            }
+            Some(work) => end.add_to(work),
+            None => end.add_to(stage.executors.entry(task.executor_id().to_owned()).or_default()),
         }
         if task.succeeded() {
             stage.completed_indices +=
@@ -129,6 +138,7 @@ fn note_launch(stage: &mut Stage, task: &Task) {
 struct End<'a> {
     task: &'a Task,
     was_active: bool,
+    duration: u64,
     metrics: &'a TaskMetrics,
     peaks: Option<&'a ExecutorMetrics>,
 }
@@ -146,9 +156,9 @@ impl End<'_> {
         }
     }
 
-    fn add_to(&self, work: &mut ExecutorWork, duration: u64) {
+    fn add_to(&self, work: &mut ExecutorWork) {
         self.count(&mut work.counts);
-        work.task_time = work.task_time.saturating_add(duration);
+        work.task_time = work.task_time.saturating_add(self.duration);
         work.metrics += self.metrics;
         self.raise(&mut work.peaks);
     }

@@ -17,6 +17,7 @@ pub(crate) struct TaskEvent {
     /// `None` if no sample was taken while the task ran.
     pub executor_peaks: Option<Box<ExecutorMetrics>>,
     pub has_peak_memory: bool,
+    pub has_accumulated_peak_memory: bool,
 }
 
 #[derive(Default)]
@@ -66,9 +67,10 @@ impl TaskParser {
             Some(())
         })?;
 
-        let mut has_peak_memory = members.accumulated_peak_memory.is_some();
+        let has_peak_memory = metrics.is_some_and(|(_, has_peak)| has_peak);
+        let has_accumulated_peak_memory =
+            metrics.is_some() && !has_peak_memory && members.accumulated_peak_memory.is_some();
         let metrics = metrics.map(|(mut metrics, has_peak)| {
-            has_peak_memory |= has_peak;
             if !has_peak {
                 metrics.peak_execution_memory = members.accumulated_peak_memory.unwrap_or(0);
             }
@@ -92,11 +94,12 @@ impl TaskParser {
             launch_time: members.launch_time,
             finish_time: if ended { members.finish_time } else { 0 },
             getting_result_time: members.getting_result_time,
+            end_order: 0,
             placement: self.placement(members.placement.map(|text| text.unwrap_or(Quoted::EMPTY))),
             failure: failure.map(Arc::new),
             packed: if ended { self.packer.pack(metrics.as_ref()) } else { Box::default() },
         };
-        Some(TaskEvent { stage, task, executor_peaks, has_peak_memory })
+        Some(TaskEvent { stage, task, executor_peaks, has_peak_memory, has_accumulated_peak_memory })
     }
 
     fn task_info<'a>(&mut self, scanner: &mut Scanner<'a>, members: &mut Members<'a>) -> Option<()> {

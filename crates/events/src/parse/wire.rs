@@ -35,6 +35,7 @@ wire! {
     }
     struct ApplicationEnd {
         time: i64 = "Timestamp",
+        exit_code: Option<i32> = "ExitCode",
     }
     struct ExecutorChange {
         time: i64 = "Timestamp",

@@ -89,8 +89,7 @@ fn redact_line(line: &[u8]) -> Cow<'_, [u8]> {
             continue;
         }
         let text = string.map_or_else(|| String::from_utf8_lossy(&line[start..]), |string| string.text());
-        let is_secret = in_settings
-            && (redactor.looks_secret(&String::from_utf8_lossy(key)) || redactor.looks_secret(&text));
+        let is_secret = in_settings && redactor.is_secret(&String::from_utf8_lossy(key), &text);
         if let Some(safe) =
             if is_secret { Some(REDACTED.to_owned()) } else { redacted(&text) }.filter(|safe| *safe != text)
         {

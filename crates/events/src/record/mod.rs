@@ -42,7 +42,7 @@ pub use self::live::{LiveState, StateGuard};
 pub use self::specs::*;
 use crate::parse::{Event, FIX_APPLIED, Parser, SQL_EVENT};
 use crate::redact::Redactor;
-use crate::{AppliedFix, Error, MetricKind, PlanMetric, StageKey, TaskMetrics, now};
+use crate::{AppliedFix, Error, MetricKind, PlanMetric, StageKey, StorageLevel, TaskMetrics, now};
 
 /// The Spark whose events are written, and how the doctor tells the engine's logs from Spark's.
 pub const ENGINE_SPARK_VERSION: &str = "4.0.0-spillgate";
@@ -54,6 +54,8 @@ pub struct Recorder {
     redactor: Redactor,
     output: Mutex<Output>,
     open_stages: Mutex<HashMap<StageKey, OpenStage>>,
+
+    blocks: Mutex<BlockSizes>,
     next_execution: AtomicU64,
     next_job: AtomicU32,
     next_stage: AtomicU32,
@@ -61,6 +63,9 @@ pub struct Recorder {
     next_metric: AtomicU64,
     next_cache: AtomicU32,
 }
+
+/// The bytes in memory and on disk of each partition of each cache.
+type BlockSizes = HashMap<(u32, u32), (u64, u64)>;
 
 struct Output {
     parser: Parser,
@@ -96,6 +101,7 @@ impl Recorder {
             redactor,
             output: Mutex::new(Output { parser: Parser::default(), file, ended: false }),
             open_stages: Mutex::default(),
+            blocks: Mutex::default(),
             next_execution: AtomicU64::new(0),
             next_job: AtomicU32::new(0),
             next_stage: AtomicU32::new(0),
@@ -167,7 +173,7 @@ impl Recorder {
         }));
     }
 
-    /// Sets metrics that no task updates, such as `size of files read`.
+    /// Adds to metrics that no task updates, such as `size of files read`.
     pub fn set_metrics(&self, execution: u64, values: &[(PlanMetric, i64)]) {
         let values: Vec<_> = values.iter().map(|(metric, value)| (metric.accumulator_id, value)).collect();
         self.record(json!({"Event": format!("{SQL_EVENT}DriverAccumUpdates"), "executionId": execution, "accumUpdates": values}));
@@ -251,17 +257,45 @@ impl Recorder {
 
     /// Tells where one partition of a cache now lies. Two zeros mean that it is gone.
     pub fn update_block(&self, cache: u32, partition: u32, memory_bytes: u64, disk_bytes: u64) {
+        // Spark adds each update to its totals, so the block's last place is taken back first.
+        let mut blocks = lock(&self.blocks);
+        if let Some((memory_bytes, disk_bytes)) =
+            blocks.insert((cache, partition), (memory_bytes, disk_bytes))
+        {
+            self.record_block(
+                (cache, partition),
+                json::storage_level(false, false),
+                memory_bytes,
+                disk_bytes,
+            );
+        }
+        self.record_block(
+            (cache, partition),
+            json::storage_level(memory_bytes > 0, disk_bytes > 0),
+            memory_bytes,
+            disk_bytes,
+        );
+    }
+
+    fn record_block(
+        &self,
+        (cache, partition): (u32, u32),
+        level: StorageLevel,
+        memory_bytes: u64,
+        disk_bytes: u64,
+    ) {
         self.record(json!({
             "Event": "SparkListenerBlockUpdated",
             "Block Updated Info": {
                 "Block Manager ID": json::block_manager(), "Block ID": format!("rdd_{cache}_{partition}"),
-                "Storage Level": json::storage_level(memory_bytes > 0, disk_bytes > 0),
+                "Storage Level": level,
                 "Memory Size": memory_bytes, "Disk Size": disk_bytes,
             },
         }));
     }
 
     pub fn unpersist(&self, cache: u32) {
+        lock(&self.blocks).retain(|(owner, _), _| *owner != cache);
         self.record(json!({"Event": "SparkListenerUnpersistRDD", "RDD ID": cache}));
     }
 

@@ -56,9 +56,9 @@ macro_rules! task_metrics {
                 #[allow(non_camel_case_types)]
                 enum Index { $($field),* }
                 $(if group == Group::$group && key == $key.as_bytes() {
-                    return Some(Index::$field as usize);
-                })*
-                None
+                    return Some(Index::$field as usize);})*
+                // The name in the builds that first wrote it.
+                (key == b"Merged Fallback Count").then_some(Index::merged_fetch_fallbacks as usize)
             }
 
             pub(crate) fn to_array(self) -> [u64; Self::COUNT] {

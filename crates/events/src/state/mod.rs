@@ -32,6 +32,8 @@ pub struct Application {
     pub spark_version: String,
     pub start_time: Option<i64>,
     pub end_time: Option<i64>,
+    /// From Spark 4.0.
+    pub exit_code: Option<i32>,
     /// The latest time that any event gave.
     pub last_event_time: i64,
 
@@ -49,6 +51,8 @@ pub struct Application {
     pub totals: Totals,
     /// Whether any task gave its peak execution memory. If not, the zeros there mean "unknown".
     pub records_peak_memory: bool,
+    /// Whether those peaks came from accumulators, as before Spark 3.0. Spark's own API then shows 0.
+    pub peak_memory_is_accumulated: bool,
     pub gaps: Gaps,
 }
 

@@ -24,6 +24,8 @@ pub struct Execution {
     pub metrics: BTreeMap<u64, OperatorMetric>,
     /// Metrics that the driver set, such as `size of files read` and a broadcast's `data size`.
     pub driver_updates: BTreeMap<u64, i64>,
+    /// The values that were summed into `driver_updates`. AQE gives a `partition data size` per partition.
+    pub driver_values: Vec<(u64, i64)>,
     /// The session's settings that differ from the application's, from Spark 3.3.
     pub modified_configs: Properties,
     pub job_ids: Vec<u32>,

@@ -27,6 +27,8 @@ pub struct Task {
     pub finish_time: i64,
     /// When the driver began to fetch a large result; usually 0.
     pub getting_result_time: i64,
+    /// Rises with each task end in the log, so it orders tasks that finished in the same millisecond.
+    pub end_order: u32,
     pub placement: Arc<Placement>,
     /// Set for every failed or killed task.
     pub failure: Option<Arc<TaskFailure>>,
@@ -81,6 +83,22 @@ impl Task {
     /// Milliseconds from launch to finish; 0 while the task runs.
     pub fn duration(&self) -> u64 {
         if self.finish_time > 0 { elapsed(self.launch_time, self.finish_time) } else { 0 }
+    }
+
+    /// Milliseconds that the driver spent fetching the result.
+    pub fn result_fetch_time(&self) -> u64 {
+        if self.getting_result_time > 0 { elapsed(self.getting_result_time, self.finish_time) } else { 0 }
+    }
+
+    /// The part of the duration that the task's own `metrics` do not account for.
+    pub fn scheduler_delay(&self, metrics: &TaskMetrics) -> u64 {
+        let parts = [
+            metrics.run_time,
+            metrics.deserialize_time,
+            metrics.result_serialization_time,
+            self.result_fetch_time(),
+        ];
+        parts.into_iter().fold(self.duration(), u64::saturating_sub)
     }
 
     /// False for a running task, and often for one whose executor was lost.
