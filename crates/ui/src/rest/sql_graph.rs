@@ -1,7 +1,7 @@
 //! A plan as Spark's API draws it: wrappers are left out, a generated-code stage is a label on its
 //! operators and not their parent, and a reused exchange or subquery appears once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use spillgate_events::{Plan, PlanNode};
 
@@ -67,6 +67,8 @@ impl<'a> Graph<'a> {
                 }
             }
         }
+        let mut seen = HashSet::new();
+        graph.edges.retain(|edge| seen.insert(*edge));
         graph
     }
 }

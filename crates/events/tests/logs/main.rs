@@ -1,0 +1,8 @@
+//! Reads and records small logs of our own, and the shared ones where they are present.
+
+mod bad_input;
+mod counting;
+mod layouts;
+mod recording;
+mod shared;
+mod support;
