@@ -1,0 +1,85 @@
+//! Sizes, times and counts, as people read them and as Spark's settings spell them.
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+
+/// Reads `512m`, `2g`, `1.5GiB` or `10MB`, all in powers of two as in Spark. A bare number counts in `unit`.
+pub fn parse_size(text: &str, unit: u64) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = match suffix {
+        "" => unit,
+        "b" => 1,
+        "k" | "kb" | "kib" => KIB,
+        "m" | "mb" | "mib" => MIB,
+        "g" | "gb" | "gib" => GIB,
+        "t" | "tb" | "tib" => GIB << 10,
+        _ => return None,
+    };
+    let number: f64 = number.trim().parse().ok()?;
+    (number >= 0.0).then_some((number * unit as f64) as u64)
+}
+
+/// A size that Spark accepts, with no rounding: `64m`, `1536k`.
+pub fn setting_size(bytes: u64) -> String {
+    let units = [(GIB, "g"), (MIB, "m"), (KIB, "k")];
+    let whole = units.into_iter().find(|&(unit, _)| bytes > 0 && bytes.is_multiple_of(unit));
+    whole.map_or_else(|| format!("{bytes}b"), |(unit, suffix)| format!("{}{suffix}", bytes / unit))
+}
+
+/// A size to read: `63.6 MiB`.
+pub fn size(bytes: u64) -> String {
+    let units = [(GIB << 10, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")];
+    match units.into_iter().find(|&(unit, _)| bytes >= unit) {
+        Some((unit, name)) if bytes / unit >= 100 => format!("{:.0} {name}", bytes as f64 / unit as f64),
+        Some((unit, name)) => format!("{:.1} {name}", bytes as f64 / unit as f64),
+        None => format!("{bytes} B"),
+    }
+}
+
+pub fn duration(ms: u64) -> String {
+    match ms {
+        0..1_000 => format!("{ms} ms"),
+        1_000..60_000 => format!("{:.1} s", ms as f64 / 1e3),
+        60_000..3_600_000 => format!("{:.1} min", ms as f64 / 6e4),
+        _ => format!("{:.1} h", ms as f64 / 3.6e6),
+    }
+}
+
+pub fn percent(share: f64) -> String {
+    if share > 0.0 && share < 0.01 { "under 1%".to_owned() } else { format!("{:.0}%", share * 100.0) }
+}
+
+/// `1 task`, `3 tasks`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `part ÷ whole`, and 0 for an empty whole.
+pub(crate) fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_in_every_spelling() {
+        for text in ["512m", "512M", "512MB", "512MiB", " 512 mb ", "0.5g", "524288k", "536870912b", "512"] {
+            assert_eq!(parse_size(text, MIB), Some(512 * MIB), "{text}");
+        }
+        for text in ["", "m", "-1g", "12 parsecs", "1e3", "nan", "1,5g"] {
+            assert_eq!(parse_size(text, 1), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_setting_keeps_its_exact_size() {
+        for (bytes, text) in [(2 * GIB, "2g"), (1536 * MIB, "1536m"), (96 * KIB, "96k"), (1000, "1000b")] {
+            assert_eq!(setting_size(bytes), text);
+            assert_eq!(parse_size(text, MIB), Some(bytes));
+        }
+    }
+}
