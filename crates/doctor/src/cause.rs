@@ -1,7 +1,7 @@
 //! Names what spilled, where in the code it came from, and what decides the size of its tasks.
 
 use serde::Serialize;
-use spillgate_events::PlanNode;
+use spillgate_events::{Execution, PlanNode, Stage};
 
 use crate::model::{Count, Kind, Model, Source};
 use crate::plan::{Fragment, Operator, SPILL_SIZE, kind_of};
@@ -131,11 +131,7 @@ pub(crate) fn identify(model: &Model) -> (String, Cause) {
         unattributed_bytes,
         execution_id: stage.execution_id,
         query: description.map(|text| excerpt(text, 200)),
-        call_site: call_site(
-            execution.map_or("", |execution| &execution.details),
-            &stage.details,
-            &stage.name,
-        ),
+        call_site: call_site(stage, execution),
         governor: governor(model),
     };
     (operator, cause)
@@ -179,8 +175,16 @@ fn work_of(fragment: &Fragment, index: usize) -> Work {
     }
 }
 
-/// The first frame of the user's own code. A stage that AQE submits has none, but its query has.
-fn call_site(query_trace: &str, stage_trace: &str, name: &str) -> String {
+/// Where the user's code started the work. A stage that AQE submits is named after a thread pool, and
+/// PySpark often gives only the name of the action.
+fn call_site(stage: &Stage, execution: Option<&Execution>) -> String {
+    let is_pool =
+        |site: &str| ["CompletableFuture", "FutureTask", "ThreadPool"].iter().any(|name| site.contains(name));
+    let of_query = execution
+        .map(|execution| &*execution.description)
+        .filter(|text| text.contains(" at ") && text.contains(':'));
+    let short = of_query.filter(|_| is_pool(&stage.name)).unwrap_or(&stage.name);
+    let is_vague = is_pool(short) || short.ends_with(":0") || short.is_empty();
     let libraries = [
         "org.apache.spark.",
         "java.",
@@ -189,16 +193,16 @@ fn call_site(query_trace: &str, stage_trace: &str, name: &str) -> String {
         "scala.",
         "py4j.",
         "com.databricks.",
-        "io.grpc.",
         "org.sparkproject.",
     ];
-    let own = |frame: &&str| !frame.is_empty() && !libraries.iter().any(|library| frame.starts_with(library));
-    let frame = query_trace.lines().chain(stage_trace.lines()).map(str::trim).find(own);
-    let action = query_trace
-        .lines()
-        .next()
-        .filter(|_| name.contains("CompletableFuture") || name.contains("FutureTask"));
-    excerpt(frame.or(action).unwrap_or(name), 160)
+    let is_own =
+        |frame: &&str| frame.contains('(') && !libraries.iter().any(|library| frame.starts_with(library));
+    let mut frames = execution
+        .iter()
+        .flat_map(|execution| execution.details.lines())
+        .chain(stage.details.lines())
+        .map(str::trim);
+    excerpt(frames.find(is_own).filter(|_| is_vague).unwrap_or(short), 160)
 }
 
 fn governor(model: &Model) -> Governor {

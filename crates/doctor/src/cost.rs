@@ -9,6 +9,8 @@ use crate::{Evidence, Verdict};
 
 /// Encoding, compressing and merging. Real Spark's task CPU fell by 3 ms for each MiB once spill ended.
 const MEMORY_BYTES_PER_MS: f64 = MIB as f64 / 3.0;
+/// On a crowded machine, CPU work takes longer by a task's run time over its CPU time, up to this.
+const MOST_SLOWDOWN: f64 = 4.0;
 /// A disk that writes, and then reads, 200 MiB a second.
 const DISK_BYTES_PER_MS: f64 = MIB as f64 / 10.0;
 /// On a machine faster than that, a task still did its own work.
@@ -27,7 +29,7 @@ pub struct Cost {
     pub lost_ms: u64,
     /// `total_ms` over the application's task time.
     pub share_of_task_time: f64,
-    /// The whole run time of the tasks that spilled, over the same: a bound on the cost.
+    /// The stage's whole task time over the same: the most that a fix could save.
     pub share_at_stake: f64,
     /// `straggler_ms` over the time during which any stage ran.
     pub share_of_wall_time: f64,
@@ -63,7 +65,9 @@ impl Cost {
         let spilling = || facts.stage.tasks.iter().filter(|task| task.metrics().spilled());
         let spill_time = |task: &Task| {
             let metrics = task.metrics();
-            let by_bytes = metrics.memory_bytes_spilled as f64 / MEMORY_BYTES_PER_MS
+            let slowdown =
+                ratio(metrics.run_time as f64, metrics.cpu_time_ns as f64 / 1e6).clamp(1.0, MOST_SLOWDOWN);
+            let by_bytes = slowdown * metrics.memory_bytes_spilled as f64 / MEMORY_BYTES_PER_MS
                 + metrics.disk_bytes_spilled as f64 / DISK_BYTES_PER_MS;
             by_bytes.min(MOST_OF_A_TASK * metrics.run_time as f64)
         };
@@ -89,10 +93,7 @@ impl Cost {
             straggler_ms,
             lost_ms,
             share_of_task_time: share(total_ms as f64, clock.task_time),
-            share_at_stake: share(
-                spilling().map(|task| task.metrics().run_time as f64).sum(),
-                clock.task_time,
-            ),
+            share_at_stake: share(facts.stage.metrics.run_time as f64, clock.task_time),
             share_of_wall_time: share(straggler_ms as f64, clock.busy_time),
             on_longest_stage: clock.longest_stage == Some(facts.stage.key),
         }

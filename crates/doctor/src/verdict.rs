@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::{Count, Load, Model, Source};
+use crate::model::{Arena, Count, Load, Model, Source};
 use crate::units::{count, percent, ratio, size};
 use crate::{Evidence, Finding, Rule};
 
@@ -44,9 +44,17 @@ pub(crate) fn judge(model: &Model, evidence: &Evidence) -> (Verdict, Vec<String>
         let (need, share) = (size(evidence.largest_task_need), size(evidence.memory.task_share));
         let least = if model.facts.failure.is_some() { "at least" } else { "about" };
         let spilling = format!("{} of {}", evidence.spilling_tasks, count(evidence.tasks, "task"));
-        reading.push(format!(
-            "{spilling} spilled. The largest needed {least} {need}, and a task's share was {share}."
-        ));
+        reading.push(match model.arena {
+            Arena::Jvm => format!(
+                "{spilling} spilled. The largest needed {least} {need}, and a task's share was {share}."
+            ),
+            Arena::PythonWorker => {
+                format!("{spilling} spilled in their Python workers, outside Spark's pool.")
+            }
+            Arena::Native => {
+                format!("{spilling} spilled on a GPU or in a native engine, outside Spark's pool.")
+            }
+        });
     }
     let (verdict, sizes) = read_sizes(model);
     reading.push(sizes);
@@ -133,7 +141,7 @@ fn typical_size(model: &Model) -> f64 {
     if is_pair { model.spread.largest } else { model.spread.typical }
 }
 
-/// A spill whose tasks were only just too big is harmless while they take less than this share of task time.
+/// A spill whose tasks were only just too big is harmless while its stage takes less than this share of task time.
 const MILD_NEED: f64 = 2.0;
 const MILD_SHARE_AT_STAKE: f64 = 0.1;
 /// Any other spill is harmless while it costs less than this share of task time, and of wall time.
@@ -158,7 +166,7 @@ pub(crate) fn excuse_harmless(findings: &mut [Finding]) {
         allowance -= by_cost.min(by_stake);
         finding.reading.push(if by_stake < by_cost {
             format!(
-                "The tasks were only just too big, and took {} of the application's task time.",
+                "The tasks were only just too big, and the stage took {} of the application's task time.",
                 percent(cost.share_at_stake)
             )
         } else {

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::model::{Model, Rewrite};
+use crate::model::{Arena, Model, Rewrite};
 use crate::settings::{Key, conf};
 use crate::{Change, Prediction, Verdict};
 
@@ -258,6 +258,8 @@ impl<'a> Prescriber<'a> {
         prediction.add(&models[0].predict(&changes, rewrite));
         prediction.doubts.extend(proposal.unpredictable.map(str::to_owned));
 
+        let predictable = proposal.unpredictable.is_none() && models[0].arena == Arena::Jvm;
+
         let mut action = proposal.action.clone();
         let mut settings = conf(&changes);
         if proposal.code.is_some() && !settings.is_empty() {
@@ -273,11 +275,8 @@ impl<'a> Prescriber<'a> {
             action,
             conf: settings,
             code: proposal.code.clone(),
-            predicted_memory_bytes_spilled: proposal
-                .unpredictable
-                .is_none()
-                .then_some(prediction.memory_bytes_spilled),
-            predicted_query_memory_bytes_spilled: query_spill,
+            predicted_memory_bytes_spilled: predictable.then_some(prediction.memory_bytes_spilled),
+            predicted_query_memory_bytes_spilled: query_spill.filter(|_| predictable),
             margin_percent: (proposal.margin * 100.0).round() as u32,
             smallest_conf: if is_setting { conf(&proposal.smallest.changes) } else { BTreeMap::new() },
             tasks: models

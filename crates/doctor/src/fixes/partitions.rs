@@ -3,7 +3,7 @@
 use super::search::{self, Test, counts, first, sizes_below, what_is_left};
 use super::{Attempt, Proposal, Remedy};
 use crate::Change;
-use crate::model::{Count, Kind, Load, Model, Source};
+use crate::model::{Count, Kind, Model, Source};
 use crate::report::excerpt;
 use crate::settings::Key;
 use crate::units::{KIB, MIB, size};
@@ -44,7 +44,7 @@ pub(super) fn propose(model: &Model) -> Attempt {
 /// `base`, with as few more partitions as it needs to work.
 pub(super) fn divide(model: &Model, base: &Remedy, works: Test) -> Option<Remedy> {
     let settings = model.settings.with(&base.changes);
-    let now = model.source.shuffle().map_or(model.tasks(), |shuffle| shuffle.partitions);
+    let now = model.source.shuffle().map_or(model.all_tasks(), |shuffle| shuffle.partitions);
     let counts = counts(now, most_partitions(model).max(now));
     let with_count = |count: f64| if count == now { base.clone() } else { with_count(model, base, count) };
     let remedy = match &model.source {
@@ -85,7 +85,7 @@ fn with_count(model: &Model, base: &Remedy, count: f64) -> Remedy {
 
 fn most_partitions(model: &Model) -> f64 {
     let needed: f64 = model.loads.iter().map(|load| load.count * model.need(load)).sum();
-    let filled = needed.max(Load::total(&model.loads).weight()) / model.usable_share();
+    let filled = needed.max(model.total().weight()) / model.usable_share();
     (MOST_OVERSHOOT * filled.max(1.0)).ceil()
 }
 
@@ -122,7 +122,7 @@ fn describe(model: &Model, mut proposal: Proposal) -> Proposal {
             };
             let action = format!(
                 "The stage's {:.0} tasks come from {what}: make that {count}, or repartition before the operator that spills.",
-                model.tasks()
+                model.all_tasks()
             );
             (action, Some(format!("df.repartition({count})")))
         }

@@ -118,15 +118,12 @@ pub(super) fn more_memory(model: &Model) -> Attempt {
         let floor = search::propose(model, |works| {
             first(&sizes(now, LARGEST_HEAP), |size| Remedy::setting(key, size), works)
         });
-        let size = floor.map_or(0.0, |floor| floor.remedy.changes[0].value).max(2.0 * now);
-        let action = format!(
-            "Raise the heap from {} to at least this.{}",
-            setting_size(now as u64),
-            local_note(model)
-        );
+        let least = floor.map_or(0.0, |floor| floor.remedy.changes[0].value).max(2.0 * now);
+        let action =
+            format!("Raise the heap from {} to at least this.{}", size(now as u64), local_note(model));
         let unpredictable = Some("It may take more: what filled the heap is not tracked by Spark.");
         return Ok(Proposal {
-            remedy: Remedy::setting(key, size),
+            remedy: Remedy::setting(key, least),
             action,
             unpredictable,
             ..Proposal::default()
@@ -145,10 +142,7 @@ pub(super) fn more_memory(model: &Model) -> Attempt {
     let what = if key == Key::Heap { "heap" } else { "off-heap pool" };
     let note = if key == Key::Heap { local_note(model) } else { "" };
     Ok(Proposal {
-        action: format!(
-            "Raise the {what} from {}. This always costs more to run.{note}",
-            setting_size(now as u64)
-        ),
+        action: format!("Raise the {what} from {}. This always costs more to run.{note}", size(now as u64)),
         ..proposal
     })
 }

@@ -41,7 +41,7 @@ pub(super) fn propose(model: &Model) -> Attempt {
     let proposal = search::propose(model, |works| divide(model, &salted, works));
     let proposal = proposal.ok_or("even with the rows spread evenly, tasks would be too big")?;
     let partitions = proposal.remedy.rewrite.partitions;
-    let (mut action, code) = in_code(model, why_not_aqe, partitions.unwrap_or(model.tasks()));
+    let (mut action, code) = in_code(model, why_not_aqe, partitions.unwrap_or(model.all_tasks()));
     if let Some(count) = partitions.filter(|_| !single && shuffle.is_some()) {
         action = format!("{action} Raise the count in the code to {count} as well.");
     }

@@ -69,7 +69,9 @@ impl Arena {
         let native =
             |kind: &str| ["Gpu", "Photon", "Comet", "Velox"].iter().any(|prefix| kind.starts_with(prefix));
         let python = stage.execution_id.is_none() && stage.rdds.iter().any(|rdd| rdd.name == "PythonRDD");
-        if fragment.is_some_and(|fragment| fragment.members().any(|(_, node)| native(node.kind()))) {
+        let in_plan =
+            fragment.is_some_and(|fragment| fragment.members().any(|(_, node)| native(node.kind())));
+        if in_plan || stage.rdds.iter().filter_map(|rdd| rdd.scope.as_deref()).any(native) {
             Self::Native
         } else if python && stage.metrics.peak_execution_memory == 0 {
             Self::PythonWorker
@@ -131,6 +133,8 @@ pub(crate) struct Model<'a> {
     /// Tasks that have not finished, and tasks of the union's other branches.
     unseen_tasks: f64,
     other_tasks: f64,
+    /// The whole stage's tasks for each that was seen. Those not seen are taken to be like typical ones.
+    scale: f64,
     /// The part of its share that a task really got.
     usable: f64,
 }
@@ -153,6 +157,16 @@ impl Model<'_> {
         self.loads.iter().map(|load| load.count).sum()
     }
 
+    /// How many tasks the whole stage has, finished or not.
+    pub fn all_tasks(&self) -> f64 {
+        (self.tasks() * self.scale).round()
+    }
+
+    /// All the data of the whole stage.
+    pub fn total(&self) -> Load {
+        self.spread.hot.iter().fold(self.spread.even.clone(), |total, hot| total.plus(hot.count, hot))
+    }
+
     /// The layout that the stage had.
     pub fn layout(&self) -> MemoryLayout {
         self.layout_after(&[])
@@ -173,9 +187,11 @@ impl Model<'_> {
 
     pub fn tasks_after(&self, changes: &[Change], rewrite: &Rewrite) -> u64 {
         let run = self.run(changes, rewrite, false);
-        (run.loads.map_or(self.tasks(), |loads| loads.iter().map(|load| load.count).sum())
-            + self.unseen_tasks)
-            .round() as u64
+        self.count(run.loads.as_deref()).round() as u64
+    }
+
+    fn count(&self, loads: Option<&[Load]>) -> f64 {
+        loads.map_or(self.tasks() + self.unseen_tasks, |loads| loads.iter().map(|load| load.count).sum())
     }
 
     /// The share in which one of the tasks that ran would not have spilled.
@@ -274,13 +290,13 @@ impl Model<'_> {
     fn run(&self, changes: &[Change], rewrite: &Rewrite, cautious: bool) -> Run {
         let settings = self.settings.with(changes);
         let loads = self.repartition(&settings, rewrite, cautious);
-        let tasks = loads.as_ref().map_or(self.tasks(), |loads| loads.iter().map(|load| load.count).sum());
+        let tasks = self.count(loads.as_deref());
         let mut executors = self.executors.clone();
         if rewrite.unpersisted {
             executors.cached = 0.0;
         }
         let sized_by = if self.arena == Arena::Jvm { &settings } else { &self.settings };
-        let layout = executors.layout(sized_by, (tasks + self.unseen_tasks + self.other_tasks).round());
+        let layout = executors.layout(sized_by, (tasks + self.other_tasks).round());
         Run { loads, layout, kept: self.kept(&settings, rewrite) }
     }
 

@@ -123,11 +123,17 @@ impl<'a> Model<'a> {
             spread: Spread::default(),
             unseen_tasks: task_count - tasks.len() as f64,
             other_tasks: if whole { 0.0 } else { (f64::from(stage.num_tasks) - task_count).max(0.0) },
+            scale: 1.0,
             usable: 1.0,
             spilled: if whole { stage.metrics.memory_bytes_spilled as f64 } else { spilled() },
             troubled: samples.iter().map(|task| task.died || task.metrics.spilled()).collect(),
             doubts: Vec::new(),
         };
+        // A retry runs only the partitions that are missing.
+        let unmerged =
+            model.source.shuffle().filter(|shuffle| whole && stage.key.attempt > 0 && !shuffle.coalesced);
+        model.scale =
+            unmerged.map_or(task_count, |shuffle| shuffle.partitions.max(task_count)) / tasks.len() as f64;
         model.executors.cached = model.cached_bytes(&samples, task_count);
         let layout = model.executors.layout(&model.settings, task_count + model.other_tasks);
 
@@ -216,6 +222,7 @@ impl<'a> Model<'a> {
         let by_range = self.source.shuffle().is_some_and(|shuffle| shuffle.by_range);
         self.spread =
             Spread::measure(&mut self.loads, &held, empty, if by_range { RANGE_VARIATION } else { 0.0 });
+        self.spread.even = self.spread.even.times(self.scale);
         if self.source.shuffle().is_some_and(|shuffle| shuffle.count == Count::Single) {
             self.loads.iter_mut().for_each(|load| load.largest_key = 1.0);
         }
@@ -302,7 +309,7 @@ impl<'a> Model<'a> {
     fn partitions_held(&self, samples: &[Sample]) -> (Vec<f64>, f64) {
         let merged =
             self.source.shuffle().filter(|shuffle| shuffle.coalesced).zip(self.merge_target(&self.settings));
-        let Some((shuffle, target)) = merged.filter(|_| self.unseen_tasks == 0.0) else {
+        let Some((shuffle, target)) = merged else {
             return (vec![1.0; samples.len()], 0.0);
         };
         let limit = 1.15 * target + self.settings.get(crate::settings::Key::MinPartitionSize);
@@ -317,12 +324,12 @@ impl<'a> Model<'a> {
         };
         let shares: f64 = self.loads.iter().map(|load| load.count * share(load)).sum();
         let single: f64 = self.loads.iter().filter(|load| share(load) == 0.0).map(|load| load.count).sum();
-        let rest = (shuffle.partitions - single).max(0.0);
+        let rest = (shuffle.partitions / self.scale - single).max(0.0);
         let held = |load: &Load| match rest * ratio(share(load), shares) {
             held if held < 1.5 => 1.0,
             held => held,
         };
-        (self.loads.iter().map(held).collect(), if shares > 0.0 { 0.0 } else { rest })
+        (self.loads.iter().map(held).collect(), if shares > 0.0 || self.scale > 1.0 { 0.0 } else { rest })
     }
 
     /// Where tasks spilled although the model has room for them, they got less than the pool suggests.

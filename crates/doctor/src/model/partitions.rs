@@ -28,12 +28,12 @@ impl Model<'_> {
         let mut loads = match &self.source {
             Source::Shuffle(shuffle) => self.reshuffle(shuffle, settings, rewrite, cautious)?,
             _ if rewrite.salted => self.even_partitions(
-                &Load::total(&self.loads),
-                rewrite.partitions.unwrap_or(self.tasks()),
+                &self.total(),
+                rewrite.partitions.unwrap_or(self.all_tasks()),
                 0.0,
                 false,
             ),
-            _ if rewrite.partitions.is_some() => self.resize(self.tasks() / rewrite.partitions?)?,
+            _ if rewrite.partitions.is_some() => self.resize(self.all_tasks() / rewrite.partitions?)?,
             Source::Files(files) => {
                 let before = files.task_bytes(&self.settings, parallelism(&self.settings), false);
                 let after = files.task_bytes(settings, parallelism(settings), false);
@@ -49,8 +49,8 @@ impl Model<'_> {
 
     /// Every task `factor` times as large, with the total unchanged.
     fn resize(&self, factor: f64) -> Option<Vec<Load>> {
-        let factor = factor.min(self.tasks());
-        let resized = |load: &Load| Load { count: load.count / factor, ..load.times(factor) };
+        let factor = factor.min(self.all_tasks());
+        let resized = |load: &Load| Load { count: load.count * self.scale / factor, ..load.times(factor) };
         (factor != 1.0).then(|| self.loads.iter().map(resized).collect())
     }
 
@@ -59,7 +59,7 @@ impl Model<'_> {
         let shuffle = self.source.shuffle()?;
         let tasks =
             if settings.is_on(Key::ParallelismFirst) { self.executors.parallelism(settings) } else { 1.0 };
-        let total: f64 = self.loads.iter().map(|load| load.count * load.input_bytes()).sum();
+        let total: f64 = self.loads.iter().map(|load| load.count * self.scale * load.input_bytes()).sum();
         let target = (settings.get(Key::Advisory) / STATISTICS_ROUNDING).min(total / tasks);
         (shuffle.count == Count::Setting && settings.coalesces())
             .then(|| target.max(settings.get(Key::MinPartitionSize)))
@@ -98,7 +98,7 @@ impl Model<'_> {
         }
 
         let (even, hot) = if rewrite.salted {
-            (Load::total(&self.loads), &[][..])
+            (self.total(), &[][..])
         } else {
             (self.spread.even.clone(), &self.spread.hot[..])
         };

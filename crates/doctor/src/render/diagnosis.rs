@@ -85,7 +85,7 @@ fn application(document: &mut Document, diagnosis: &Diagnosis, in_full: usize) {
         document.push(Block::Title(label(diagnosis)));
         let (memory, disk) = (size(totals.memory_bytes_spilled), size(totals.disk_bytes_spilled));
         let (cost, time) = (duration(diagnosis.cost_ms), duration(totals.task_time_ms));
-        document.push(Block::Paragraph(format!("{tasks} spilled {memory} from memory, which was {disk} on disk. The findings cost about {cost} of {time} of task time.")));
+        document.push(Block::Paragraph(format!("Spill over {tasks}: {memory} in memory, {disk} on disk. The findings cost about {cost} of {time} of task time.")));
     }
     if !diagnosis.gaps.is_empty() {
         document.push(Block::Paragraph(format!("Incomplete: {}", diagnosis.gaps.join(" "))));
