@@ -51,7 +51,7 @@ pub use memory::MemoryLayout;
 pub use model::Prediction;
 pub use report::{Diagnosis, Finding, Totals};
 pub use rules::Rule;
-pub use settings::Change;
+pub use settings::{Change, conf};
 pub use verdict::Verdict;
 pub use what_if::{StageWhatIf, WhatIf, memory_layout, what_if, what_if_stage};
 

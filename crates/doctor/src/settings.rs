@@ -139,7 +139,7 @@ impl FromStr for Change {
 }
 
 /// Changes as they would be given to Spark. The last value of a key wins.
-pub(crate) fn conf(changes: &[Change]) -> BTreeMap<String, String> {
+pub fn conf(changes: &[Change]) -> BTreeMap<String, String> {
     changes.iter().map(|change| (change.key.name().to_owned(), change.key.spell(change.value))).collect()
 }
 

@@ -4,17 +4,23 @@ use super::document::{Block, Document, row};
 use crate::units::{duration, size};
 use crate::{Comparison, Outcome, Run, StageRun};
 
+impl Outcome {
+    /// The outcome for a whole run.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::NoSpill => "Neither run spilled",
+            Self::Fixed => "Fixed: the spill is gone",
+            Self::Better => "Better, but spill remains",
+            Self::Unchanged => "Unchanged: the spill remains",
+            Self::Worse => "Worse than before",
+            Self::Inconclusive => "Inconclusive: the second run failed or has not finished",
+        }
+    }
+}
+
 pub fn comparison(comparison: &Comparison) -> Document {
     let mut document = Document::default();
-    let title = match comparison.outcome {
-        Outcome::NoSpill => "Neither run spilled",
-        Outcome::Fixed => "Fixed: the spill is gone",
-        Outcome::Better => "Better, but spill remains",
-        Outcome::Unchanged => "Unchanged: the spill remains",
-        Outcome::Worse => "Worse than before",
-        Outcome::Inconclusive => "Inconclusive: the second run failed or has not finished",
-    };
-    document.push(Block::Title(title.to_owned()));
+    document.push(Block::Title(comparison.outcome.title().to_owned()));
 
     let (before, after) = (&comparison.before, &comparison.after);
     let line = |name: &str, show: &dyn Fn(&Run) -> String| row![name, show(before), show(after)];
