@@ -6,6 +6,7 @@
 //! ```
 
 mod catalog;
+mod pages;
 mod reply;
 mod request;
 mod rest;
@@ -16,6 +17,7 @@ mod units;
 use spillgate_events::LiveState;
 
 use crate::catalog::{Catalog, Logs};
+pub use crate::pages::{HtmlReport, html_comparison};
 pub use crate::server::Server;
 
 #[derive(Debug, thiserror::Error)]

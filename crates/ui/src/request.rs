@@ -26,8 +26,24 @@ impl Request {
         self.path.iter().map(String::as_str).collect()
     }
 
-    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.parameters.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.parameters.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// This request's query string, with some parameters set anew.
+    pub fn query_with(&self, changed: &[(&str, &str)]) -> String {
+        let kept = self.parameters().filter(|(key, _)| changed.iter().all(|(name, _)| name != key));
+        format!(
+            "?{}",
+            url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(kept)
+                .extend_pairs(changed)
+                .finish()
+        )
+    }
+
+    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.parameters().filter(move |(key, _)| *key == name).map(|(_, value)| value)
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {

@@ -1,9 +1,9 @@
 //! Sends each admitted request to the API or to the pages.
 
 use crate::catalog::Catalog;
-use crate::reply::{Answer, Refusal};
+use crate::reply::Answer;
 use crate::request::Request;
-use crate::rest;
+use crate::{pages, rest};
 
 pub(crate) struct Site {
     pub catalog: Catalog,
@@ -15,7 +15,7 @@ impl Site {
     pub fn answer(&self, request: &Request) -> Answer {
         match request.path().as_slice() {
             ["api", "v1", path @ ..] => rest::answer(&self.catalog, path, request),
-            _ => Err(Refusal::not_found("no such page")),
+            path => pages::answer(self, path, request),
         }
     }
 }

@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use spillgate_events::{Application, Error, Log, find_logs};
+use spillgate_doctor::diagnose;
+use spillgate_events::{Error, Log, find_logs};
 
-use super::{Listing, Summary};
+use super::{Diagnosed, Listing, Summary};
 use crate::reply::Refusal;
 
 const KEPT_STATES: usize = 16;
@@ -38,7 +39,7 @@ struct Inner {
     /// Why a location could not be listed.
     failures: Vec<String>,
     /// The most recently used first.
-    states: VecDeque<(String, Arc<Application>)>,
+    states: VecDeque<(String, Arc<Diagnosed>)>,
     unread: usize,
     /// When the next look may start; `None` during one.
     next_look: Option<Instant>,
@@ -86,7 +87,7 @@ impl Logs {
         &self,
         id: &str,
         attempt: Option<&str>,
-    ) -> Result<Option<Arc<Application>>, Refusal> {
+    ) -> Result<Option<Arc<Diagnosed>>, Refusal> {
         let find = |inner: &Inner| {
             let is_wanted = |summary: &Summary| {
                 id.starts_with(&summary.id)
@@ -106,10 +107,8 @@ impl Logs {
         let app = match kept {
             Some(app) => app,
             None => {
-                let read = MutexGuard::unlocked(&mut inner, || log.read());
-                Arc::new(
-                    read.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?,
-                )
+                let read = MutexGuard::unlocked(&mut inner, || read_and_diagnose(&log));
+                Arc::new(read.map_err(|reason| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, reason))?)
             }
         };
         inner.keep(log.location(), Arc::clone(&app));
@@ -139,6 +138,15 @@ impl Logs {
         }
         inner
     }
+}
+
+/// Even a fault of ours in one log must not keep the others from being served.
+fn read_and_diagnose(log: &Log) -> Result<Diagnosed, String> {
+    let read = || {
+        log.read().map(|app| Diagnosed { diagnosis: diagnose(&app), app }).map_err(|error| error.to_string())
+    };
+    let read = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read));
+    read.unwrap_or_else(|_| Err(format!("reading {} hit a fault in spillgate", log.location())))
 }
 
 fn find_all(locations: &[String]) -> (Vec<Log>, Vec<Error>) {
@@ -198,19 +206,15 @@ impl Shared {
     }
 
     fn read(&self, log: Log) {
-        let read = || {
-            log.read().map(|app| (Summary::of(&app, log.modified()), app)).map_err(|error| error.to_string())
-        };
-        let read = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read));
-        let read =
-            read.unwrap_or_else(|_| Err(format!("reading {} hit a fault in spillgate", log.location())));
+        let read = read_and_diagnose(&log);
         let mut inner = self.inner.lock();
         let location = log.location().to_owned();
-        let summary = read.map(|(mut summary, app)| {
+        let summary = read.map(|read| {
+            let mut summary = Summary::of(&read.app, &read.diagnosis, location.clone(), log.modified());
             let before = inner.entries.get(&location).and_then(|entry| entry.summary.as_ref().ok());
             summary.copy = before.map_or(0, |before| before.copy);
             if inner.states.len() < KEPT_STATES || inner.states.iter().any(|(kept, _)| *kept == location) {
-                inner.keep(&location, Arc::new(app));
+                inner.keep(&location, Arc::new(read));
             }
             summary
         });
@@ -225,12 +229,12 @@ impl Inner {
         self.entries.values().filter_map(|entry| Some((&entry.log, entry.summary.as_ref().ok()?)))
     }
 
-    fn keep(&mut self, location: &str, app: Arc<Application>) {
+    fn keep(&mut self, location: &str, app: Arc<Diagnosed>) {
         self.states.retain(|(kept, _)| kept != location);
         self.states.push_front((location.to_owned(), app));
         let mut tasks = 0;
         let fitting = self.states.iter().take(KEPT_STATES).take_while(|(_, app)| {
-            tasks += app.totals.tasks;
+            tasks += app.app.totals.tasks;
             tasks <= KEPT_TASKS
         });
         self.states.truncate(fitting.count().max(2));

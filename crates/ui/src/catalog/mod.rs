@@ -2,10 +2,12 @@
 
 mod logs;
 
+use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use spillgate_doctor::{Diagnosis, Totals, Verdict, diagnose};
 use spillgate_events::{Application, LiveState, Log, StateGuard, find_logs};
 
 pub(crate) use self::logs::Logs;
@@ -30,10 +32,17 @@ pub(crate) struct Summary {
     pub end_time: Option<i64>,
     pub exit_code: Option<i32>,
     pub last_updated: i64,
+    pub location: String,
+    pub duration: Option<u64>,
+    pub totals: Totals,
+    pub cost_ms: u64,
+    /// That of the costliest finding.
+    pub verdict: Option<Verdict>,
+    pub driver_failed: bool,
 }
 
 impl Summary {
-    pub fn of(app: &Application, last_updated: i64) -> Self {
+    pub fn of(app: &Application, diagnosis: &Diagnosis, location: String, last_updated: i64) -> Self {
         Self {
             id: app.id.clone(),
             copy: 0,
@@ -45,6 +54,12 @@ impl Summary {
             end_time: app.end_time,
             exit_code: app.exit_code,
             last_updated,
+            location,
+            duration: app.duration(),
+            totals: Totals::of(app),
+            cost_ms: diagnosis.cost_ms,
+            verdict: diagnosis.findings.first().map(|finding| finding.verdict),
+            driver_failed: !diagnosis.driver_failures.is_empty(),
         }
     }
 
@@ -66,7 +81,21 @@ pub(crate) struct Listing {
 /// An application's state, for as long as one request needs it.
 pub(crate) enum Held<'a> {
     Live(StateGuard<'a>),
-    Read(Arc<Application>),
+    Read(Arc<Diagnosed>),
+}
+
+pub(crate) struct Diagnosed {
+    app: Application,
+    diagnosis: Diagnosis,
+}
+
+impl Held<'_> {
+    pub fn diagnosis(&self) -> Cow<'_, Diagnosis> {
+        match self {
+            Self::Live(state) => Cow::Owned(diagnose(state)),
+            Self::Read(read) => Cow::Borrowed(&read.diagnosis),
+        }
+    }
 }
 
 impl Deref for Held<'_> {
@@ -75,7 +104,7 @@ impl Deref for Held<'_> {
     fn deref(&self) -> &Application {
         match self {
             Self::Live(state) => state,
-            Self::Read(app) => app,
+            Self::Read(read) => &read.app,
         }
     }
 }
@@ -86,7 +115,9 @@ impl Catalog {
         match self {
             Self::Live(state) => {
                 let app = state.read();
-                Listing { applications: vec![Summary::of(&app, app.last_event_time)], ..Listing::default() }
+                // No page lists a running job, so it needs no verdict here.
+                let summary = Summary::of(&app, &Diagnosis::default(), String::new(), app.last_event_time);
+                Listing { applications: vec![summary], ..Listing::default() }
             }
             Self::Logs(logs) => logs.listing(patience),
         }

@@ -1,6 +1,7 @@
 //! Spark's REST API, `/api/v1`: its paths, field names, defaults, paging and errors.
 
 mod applications;
+mod diagnosis;
 mod distributions;
 mod environment;
 mod executors;
@@ -16,6 +17,7 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 use spillgate_events::{Application, ExecutorMetrics, StageKey, TaskCounts, TaskMetrics, rest_date};
 
+pub(crate) use self::diagnosis::changes;
 use crate::catalog::Catalog;
 use crate::reply::{Answer, Refusal, Reply};
 use crate::request::{Request, id};
@@ -44,6 +46,7 @@ pub(crate) fn answer(catalog: &Catalog, path: &[&str], request: &Request) -> Ans
         ["applications", id, path @ ..] => match split_attempt(path, &RESOURCES) {
             (attempt, []) => applications::one(catalog, id, attempt),
             (attempt, ["logs"]) => applications::download(catalog, id, attempt),
+            (attempt, ["diagnosis"]) => diagnosis::answer(&catalog.open(id, attempt)?, request),
             (attempt, path) => of_application(&*catalog.open(id, attempt)?, path, request),
         },
         _ => Err(no_such_path()),
