@@ -11,6 +11,7 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion_common::ScalarValue;
 pub use spillgate_functions::Position;
 
+use crate::limits;
 use crate::session::Views;
 
 pub type PlanRef = Arc<Plan>;
@@ -43,9 +44,13 @@ pub enum Node {
     TableFunction(Call),
     /// Items may be stars, generators, aggregates (over all rows) and window functions.
     Project { input: PlanRef, items: Vec<Expr> },
-    /// Over an aggregate, the condition may hold aggregates, as `HAVING` does.
+    /// Over an aggregate, the condition may hold aggregates.
     Filter { input: PlanRef, condition: Expr },
     Aggregate(Aggregate),
+    /// A filter on groups, which comes before the aggregate's window functions.
+    Having { aggregate: Aggregate, condition: Expr },
+    /// A filter on a `SELECT`'s rows, which may hold window functions.
+    Qualify { input: PlanRef, condition: Expr },
     Join(Join),
     SetOperation { left: PlanRef, right: PlanRef, operator: SetOperator, all: bool, matching: Matching },
     /// `ORDER BY`, or `SORT BY` when not `global`. An integer literal is a column's position.
@@ -104,6 +109,19 @@ pub enum Grouping {
     Cube,
     /// Each set lists expressions, which need not be among the keys.
     Sets(Vec<Vec<Expr>>),
+}
+
+impl Grouping {
+    /// The sets of `keys` that a rollup or a cube groups by.
+    pub(crate) fn subsets<T: Clone>(&self, keys: &[T]) -> crate::Result<Vec<Vec<T>>> {
+        if *self == Self::Rollup {
+            return Ok((0..=keys.len()).rev().map(|kept| keys[..kept].to_vec()).collect());
+        }
+        let count = 2_usize.saturating_pow(keys.len() as u32);
+        limits::check("grouping sets", count, limits::GROUPING_SETS)?;
+        let subset = |dropped: usize| (0..keys.len()).filter(move |key| dropped >> key & 1 == 0).map(|key| keys[key].clone());
+        Ok((0..count).map(|dropped| subset(dropped).collect()).collect())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -282,6 +300,23 @@ impl Expr {
 
     pub fn cast(self, to: DataType) -> Self {
         Self::Cast { expr: Box::new(self), to, or_null: false }
+    }
+
+    /// Whether this or an expression inside it, short of any subquery, passes `test`.
+    pub fn any(&self, test: &dyn Fn(&Expr) -> bool) -> bool {
+        let inner: Vec<&Expr> = match self {
+            Self::Alias { expr, .. } | Self::Cast { expr, .. } | Self::Lambda { body: expr, .. } => vec![expr],
+            Self::Call(call) => call.args.iter().chain(call.filter.as_deref()).collect(),
+            Self::Extract { base, key } => vec![base, key],
+            Self::UpdateField { base, value, .. } => value.iter().chain([base]).map(Box::as_ref).collect(),
+            Self::Window { function, spec } => {
+                spec.order_by.iter().map(|key| &key.expr).chain(&spec.partition_by).chain([function.as_ref()]).collect()
+            }
+            Self::Subquery { kind: SubqueryKind::In(values), .. } => values.iter().collect(),
+            Self::Sorted(key) => vec![&key.expr],
+            _ => Vec::new(),
+        };
+        test(self) || inner.iter().any(|expr| expr.any(test))
     }
 
     pub fn ascending(self) -> SortKey {

@@ -4,21 +4,27 @@
 //! it: names, types and errors. `optimizer` runs DataFusion's rules and ours on the result.
 
 pub mod ast;
+mod cache;
+pub mod limits;
 pub mod nodes;
+mod optimizer;
+mod parser;
+mod resolver;
 mod session;
 mod sources;
 mod statement;
 
+pub use parser::{Parameters, parse_expression, parse_name, parse_script, parse_statement, parse_type};
 pub use session::{Planner, Views};
 pub use sources::{Estimate, Sources};
-pub use spillgate_functions::{Error, ErrorKind, Position, Result, task};
+pub use spillgate_functions::{Error, ErrorKind, Position, Result, cast, task, time, types};
 pub use statement::{Command, Directory, Query, Statement, StatementKind};
 
-// The parser's entry points, which land with it:
-//   parse_script(&str) -> Result<Vec<Statement>>
-//   parse_statement(&str, &Parameters) -> Result<Statement>   Parameters { named: HashMap<String, Expr>, positional: Vec<Expr> }: Default
-//   parse_expression(&str) -> Result<ast::Expr>               with an optional alias, or a star
-//   parse_name(&str) -> Result<Vec<String>>                   a.`b.c`
-//   parse_type(&str) -> Result<DataType>                      DDL or JSON; "a INT, b STRING" is a struct
-//   types::name(&DataType) -> String                          Spark's simpleString
-// `show` can format any column with `Expr::call("to_pretty_string", [column])`.
+/// The key of a result field's metadata that narrows an interval type, with a value such as `DAY TO HOUR`.
+pub const INTERVAL_UNITS_KEY: &str = "spillgate.interval";
+
+/// The group and name of every function and operator.
+pub fn functions() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let generators = resolver::GENERATORS.map(|name| ("Generators", name));
+    spillgate_functions::catalog().chain(resolver::SPECIAL_FUNCTIONS.map(|name| ("Aggregates", name))).chain(generators)
+}

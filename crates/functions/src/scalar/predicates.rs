@@ -1,0 +1,108 @@
+//! Comparisons and logic.
+
+use datafusion_expr::{Operator, binary_expr, lit};
+
+use super::prelude::*;
+use crate::{Kernel, coerce, decimal};
+
+pub const FUNCTIONS: &[Function] = &[
+    function("= ==", 2..=2, |a| compare(a, "=", Operator::Eq)),
+    function("!= <>", 2..=2, |a| {
+        let result = compare(a, "=", Operator::NotEq);
+        a.label(format!("(NOT ({} = {}))", a.values[0].name, a.values[1].name));
+        result
+    }),
+    function("<", 2..=2, |a| compare(a, "<", Operator::Lt)),
+    function("<=", 2..=2, |a| compare(a, "<=", Operator::LtEq)),
+    function(">", 2..=2, |a| compare(a, ">", Operator::Gt)),
+    function(">=", 2..=2, |a| compare(a, ">=", Operator::GtEq)),
+    function("<=>", 2..=2, |a| Ok(compare(a, "<=>", Operator::IsNotDistinctFrom)?.with_nullable(false))),
+    function("equal_null", 2..=2, |a| a.call("<=>", a.values.clone())),
+    function("between", 3..=3, |a| {
+        a.call("and", [a.call(">=", [a.get(0), a.get(1)])?, a.call("<=", [a.get(0), a.get(2)])?])
+    }),
+    function("and", 2..=2, |a| connect(a, "AND", Operator::And)),
+    function("or", 2..=2, |a| connect(a, "OR", Operator::Or)),
+    function("not !", 1..=1, |a| {
+        a.label(format!("(NOT {})", a.values[0].name));
+        Ok(Typed::new(Expr::Not(Box::new(a.to(0, &Boolean)?.expr)), Boolean, a.any_nullable()))
+    }),
+    function("isnull", 1..=1, |a| {
+        a.label(format!("({} IS NULL)", a.values[0].name));
+        Ok(Typed::new(a.get(0).expr.is_null(), Boolean, false))
+    }),
+    function("isnotnull", 1..=1, |a| {
+        a.label(format!("({} IS NOT NULL)", a.values[0].name));
+        Ok(Typed::new(a.get(0).expr.is_not_null(), Boolean, false))
+    }),
+    function("isnan", 1..=1, |a| {
+        let is_nan = rows!(a, total |x: Double| -> Bool { x.is_nan() })?;
+        Ok(Typed::new(is_nan.expr.is_true(), Boolean, false))
+    }),
+    function("in", 1..=MANY, is_in),
+    // A value as it is compared, for keys that the engine does not normalise.
+    function("$comparable", 1..=1, |a| Ok(comparable(a.get(0)))),
+];
+
+/// Makes NaN equal to itself and greater than all else, and the two zeros equal.
+fn comparable(value: Typed) -> Typed {
+    if !types::contains(&value.data_type, &DataType::is_floating) {
+        return value;
+    }
+    let kernel = Kernel::new("normalized", value.data_type.clone(), |batch| lists::canonical(&batch.inputs[0]));
+    kernel.strict().total().call([value])
+}
+
+/// The type in which `values` are compared. An integer literal does not widen a decimal.
+fn comparison_type(values: &[Typed]) -> Option<DataType> {
+    let has_decimal = values.iter().any(|value| matches!(value.data_type, Decimal128(..)));
+    let types = values.iter().map(|value| match value.as_literal() {
+        Some(ScalarValue::Int32(Some(n))) if has_decimal => decimal::bounded(decimal::digits((*n).into()), 0),
+        _ => coerce::with_names_of(&value.data_type, &values[0].data_type),
+    });
+    let common = coerce::common_type(&types.collect::<Vec<_>>())?;
+    Some(if common == Null { Boolean } else { common })
+}
+
+fn compare(a: &mut Args, symbol: &str, operator: Operator) -> Result<Typed> {
+    a.label_infix(symbol);
+    let Some(common) = comparison_type(&a.values) else {
+        let (left, right) = (a.values[0].type_sql(), a.values[1].type_sql());
+        let problem = format!("The operands have incompatible types (\"{left}\" and \"{right}\")");
+        return Err(a.mismatch("DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES", problem));
+    };
+    a.require_order(&common)?;
+    let side = |index| Result::<_>::Ok(comparable(a.cast(a.get(index), &common)?).expr);
+    Ok(Typed::new(binary_expr(side(0)?, operator, side(1)?), Boolean, a.any_nullable()))
+}
+
+fn connect(a: &mut Args, word: &str, operator: Operator) -> Result<Typed> {
+    a.label_infix(word);
+    if let Some(value) = a.values.iter().find(|value| !matches!(value.data_type, Boolean | Null | Utf8)) {
+        let problem = format!("{word} takes booleans, not \"{}\"", value.type_sql());
+        let same = a.data_type(0) == a.data_type(1);
+        let class = if same { "DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE" } else { "DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES" };
+        return Err(a.mismatch(class, problem));
+    }
+    let nullable = a.any_nullable();
+    let (right, left) = (a.values.swap_remove(1), a.values.swap_remove(0));
+    Ok(Typed::new(binary_expr(a.cast(left, &Boolean)?.expr, operator, a.cast(right, &Boolean)?.expr), Boolean, nullable))
+}
+
+fn is_in(a: &mut Args) -> Result<Typed> {
+    a.label(format!("({} IN ({}))", a.values[0].name, a.names_from(1)));
+    let values = match comparison_type(&a.values) {
+        Some(common) => a.values.iter().map(|value| a.cast(value.clone(), &common)).collect::<Result<_>>()?,
+        None => a.unify(a.values.clone())?,
+    };
+    let nested = values[0].data_type.is_nested();
+    a.require_order(&values[0].data_type)?;
+    let nullable = values.iter().any(|value| value.nullable);
+    let mut list: Vec<_> = values.into_iter().map(|value| comparable(value).expr).collect();
+    let value = list.remove(0);
+    let expr = match nested || list.is_empty() {
+        true => list.into_iter().map(|item| value.clone().eq(item)).reduce(Expr::or).unwrap_or(lit(false)),
+        false => value.in_list(list, false),
+    };
+    Ok(Typed::new(expr, Boolean, nullable))
+}

@@ -1,0 +1,246 @@
+//! `LIKE` and regular expressions.
+//!
+//! Java's syntax is translated for the `regex` crate, which runs in linear time. What it lacks,
+//! look-around and back-references, is refused.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use datafusion_expr::expr::Like;
+use regex::{Captures, Regex};
+
+use super::prelude::*;
+
+/// How many compiled patterns a thread keeps.
+const KEPT_PATTERNS: usize = 64;
+
+pub const FUNCTIONS: &[Function] = &[
+    function("like", 2..=3, |a| like(a, false)),
+    function("ilike", 2..=3, |a| like(a, true)),
+    function("rlike regexp regexp_like", 2..=2, |a| {
+        a.label_as(&a.name.to_uppercase());
+        rows!(a, |text: Text, pattern: Text| -> Bool { compiled(pattern)?.is_match(text) })
+    }),
+    function("regexp_extract", 2..=3, |a| {
+        a.default(2, 1);
+        rows!(a, |text: Text, pattern: Text, index: Int| -> Text {
+            compiled(pattern)?.captures(text).map_or(Ok(""), |found| group(&found, index))?
+        })
+    }),
+    function("regexp_extract_all", 2..=3, |a| {
+        a.default(2, 1);
+        let found = rows!(a, |text: Text, pattern: Text, index: Int| -> Texts {
+            matches(&*compiled(pattern)?, text).map(|found| group(&found, index)).collect::<Result<Vec<_>>>()?
+        })?;
+        a.cast(found, &types::array(Utf8, true))
+    }),
+    function("regexp_replace", 3..=4, |a| {
+        a.default(3, 1);
+        rows!(a, |text: Text, pattern: Text, new: Text, from: Int| -> Text { replace(text, &*compiled(pattern)?, new, from)? })
+    }),
+    function("regexp_count", 2..=2, |a| {
+        rows!(a, |text: Text, pattern: Text| -> Int { spans(&*compiled(pattern)?, text).count() as i32 })
+    }),
+    function("regexp_substr", 2..=2, |a| {
+        rows!(a, |text: Text, pattern: Text| -> Maybe<Text> {
+            compiled(pattern)?.find(text).map(|found| found.as_str()).filter(|found| !found.is_empty())
+        })
+    }),
+    function("regexp_instr", 2..=3, |a| {
+        a.default(2, 0);
+        rows!(a, |text: Text, pattern: Text| -> Int {
+            compiled(pattern)?.find(text).map_or(0, |found| text[..found.start()].chars().count() as i32 + 1)
+        })
+    }),
+    function("split", 2..=3, |a| {
+        a.default(2, -1);
+        rows!(a, |text: Text, pattern: Text, limit: Int| -> Texts { split(text, pattern, limit)? })
+    }),
+];
+
+fn like(a: &mut Args, any_case: bool) -> Result<Typed> {
+    let escape = match a.len() {
+        3 => a.constant_text(2)?.and_then(|text| text.parse().ok()),
+        _ => Some('\\'),
+    };
+    let escape = escape.ok_or_else(|| Error::analysis("INVALID_ESCAPE_CHAR", "An escape is one constant character."))?;
+    a.values.truncate(2);
+    if !any_case {
+        let suffix = if escape == '\\' { String::new() } else { format!(" ESCAPE '{escape}'") };
+        a.label(format!("{} LIKE {}{suffix}", a.values[0].name, a.values[1].name));
+    }
+    let mut inner = Args::new("like_pattern", vec![a.to(1, &Utf8)?, Typed::literal(escape.to_string())], a.settings);
+    let pattern = rows!(&mut inner, |pattern: Text, _escape: Text| -> Text { with_backslashes(pattern, escape)? })?;
+    let like = Like::new(false, Box::new(a.to(0, &Utf8)?.expr), Box::new(pattern.expr), None, any_case);
+    Ok(Typed::new(Expr::Like(like), Boolean, a.any_nullable()))
+}
+
+/// Rewrites a `LIKE` pattern to escape with a backslash.
+fn with_backslashes(pattern: &str, escape: char) -> Result<String> {
+    let (mut out, mut chars) = (String::new(), pattern.chars());
+    while let Some(next) = chars.next() {
+        let literal = match next {
+            _ if next != escape => Some(next).filter(|next| *next == '\\'),
+            _ => match chars.next() {
+                Some(escaped) if ['_', '%', escape].contains(&escaped) => Some(escaped),
+                other => {
+                    let class = if other.is_some() { "INVALID_FORMAT.ESC_IN_THE_MIDDLE" } else { "INVALID_FORMAT.ESC_AT_THE_END" };
+                    let message = format!("In the pattern '{pattern}', {escape} must come before _, % or itself.");
+                    return Err(Error::analysis(class, message));
+                }
+            },
+        };
+        out.extend(literal.filter(|c| "_%\\".contains(*c)).map(|_| '\\'));
+        out.push(literal.unwrap_or(next));
+    }
+    Ok(out)
+}
+
+pub(super) fn compiled(pattern: &str) -> Result<Rc<Regex>> {
+    thread_local!(static COMPILED: RefCell<HashMap<String, Rc<Regex>>> = RefCell::default());
+    COMPILED.with_borrow_mut(|known| {
+        if let Some(regex) = known.get(pattern) {
+            return Ok(regex.clone());
+        }
+        let regex = Rc::new(Regex::new(&translate(pattern)?).map_err(|error| {
+            let reason = error.to_string().rsplit("error: ").next().unwrap_or_default().to_string();
+            match reason.contains("not supported") {
+                true => Error::unsupported(format_args!("look-around or back-references, as in the pattern '{pattern}'")),
+                false => Error::runtime("INVALID_PARAMETER_VALUE.PATTERN", format!("The pattern '{pattern}' is invalid: {reason}.")),
+            }
+        })?);
+        if known.len() == KEPT_PATTERNS {
+            known.clear();
+        }
+        known.insert(pattern.into(), regex.clone());
+        Ok(regex)
+    })
+}
+
+/// Java's named classes hold ASCII only, and its `.` matches no kind of line end.
+fn translate(pattern: &str) -> Result<String> {
+    const POSIX: [&str; 13] =
+        ["Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl", "XDigit", "Space"];
+    let dot_is_all = pattern.match_indices("(?").any(|(at, _)| {
+        pattern[at + 2..].chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 's')
+    });
+    let (mut out, mut chars, mut in_class) = (String::new(), pattern.chars(), 0);
+    while let Some(next) = chars.next() {
+        let rest = chars.as_str();
+        match next {
+            '\\' => match chars.next() {
+                Some(class @ ('d' | 'w' | 's' | 'D' | 'W' | 'S')) => {
+                    let members = ["0-9", "0-9A-Za-z_", r" \t-\r"]["dws".find(class.to_ascii_lowercase()).unwrap_or(0)];
+                    out.extend(["[", if class.is_uppercase() { "^" } else { "" }, members, "]"]);
+                }
+                Some('Q') => {
+                    let (quoted, after) = rest[1..].split_once(r"\E").unwrap_or((&rest[1..], ""));
+                    out.push_str(&regex::escape(quoted));
+                    chars = after.chars();
+                }
+                Some(p @ ('p' | 'P')) => match rest[1..].strip_prefix('{').and_then(|rest| rest.split_once('}')) {
+                    Some((name, after)) if POSIX.contains(&name) => {
+                        out.extend(["[[:", if p == 'P' { "^" } else { "" }, &name.to_lowercase(), ":]]"]);
+                        chars = after.chars();
+                    }
+                    _ => out.extend(['\\', p]),
+                },
+                Some(other) if other.is_ascii_alphanumeric() => out.extend(['\\', other]),
+                Some(other) => out.push_str(&regex::escape(&other.to_string())),
+                None => out.push('\\'),
+            },
+            '.' if in_class == 0 && !dot_is_all => out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]"),
+            '*' | '+' | '?' | '}' if in_class == 0 && rest.starts_with('+') && !out.contains(r"\p{") => {
+                return Err(Error::unsupported(format_args!("possessive quantifiers, as in the pattern '{pattern}'")));
+            }
+            '~' | ':' if in_class > 0 => out.extend(['\\', next]),
+            _ => {
+                in_class += i32::from(next == '[') - i32::from(next == ']' && in_class > 0);
+                out.push(next);
+            }
+        }
+    }
+    Ok(out)
+}
+
+/// Where Java looks for the next match: it allows an empty one right after one that is not.
+fn resume(text: &str, found: regex::Match) -> usize {
+    let step = text[found.end()..].chars().next().map_or(1, char::len_utf8);
+    found.end() + if found.is_empty() { step } else { 0 }
+}
+
+fn spans<'t>(regex: &Regex, text: &'t str) -> impl Iterator<Item = regex::Match<'t>> {
+    let next = move |last: &regex::Match| Some(resume(text, *last)).filter(|at| *at <= text.len());
+    std::iter::successors(regex.find(text), move |last| regex.find_at(text, next(last)?))
+}
+
+fn matches<'t>(regex: &Regex, text: &'t str) -> impl Iterator<Item = Captures<'t>> {
+    spans(regex, text).filter_map(move |found| regex.captures_at(text, found.start()))
+}
+
+fn group<'t>(found: &Captures<'t>, index: i32) -> Result<&'t str> {
+    if index < 0 || index as usize >= found.len() {
+        let message = format!("The group index must be from 0 to {}, but is {index}.", found.len() - 1);
+        return Err(Error::runtime("INVALID_PARAMETER_VALUE.REGEX_GROUP_INDEX", message));
+    }
+    Ok(found.get(index as usize).map_or("", |group| group.as_str()))
+}
+
+fn replace(text: &str, regex: &Regex, new: &str, from: i32) -> Result<String> {
+    let start = text.char_indices().nth(from.max(1) as usize - 1).map(|(at, _)| at);
+    let Some(start) = start.or((from <= 1).then_some(0)) else { return Ok(text.into()) };
+    let (mut out, rest, mut copied) = (text[..start].to_string(), &text[start..], 0);
+    let is_plain = !new.contains(['$', '\\']);
+    for found in spans(regex, rest) {
+        out.push_str(&rest[copied..found.start()]);
+        copied = found.end();
+        if is_plain {
+            out.push_str(new);
+        } else {
+            let expanded = regex.captures_at(rest, found.start()).and_then(|found| expand(&mut out, new, &found));
+            expanded.ok_or_else(|| Error::runtime("INVALID_REGEXP_REPLACE", format!("The replacement '{new}' is invalid.")))?;
+        }
+    }
+    Ok(out + &rest[copied..])
+}
+
+/// Writes a replacement, in which `$1` or `${name}` is a group and a backslash escapes.
+fn expand(out: &mut String, new: &str, found: &Captures) -> Option<()> {
+    let mut chars = new.chars().peekable();
+    while let Some(next) = chars.next() {
+        match next {
+            '\\' => out.push(chars.next()?),
+            '$' if chars.next_if_eq(&'{').is_some() => {
+                let name: String = chars.by_ref().take_while(|c| *c != '}').collect();
+                out.extend(found.name(&name).map(|group| group.as_str()));
+            }
+            '$' => {
+                let mut index = chars.next()?.to_digit(10)? as i32;
+                while let Some(longer) = chars.peek().and_then(|c| c.to_digit(10)).map(|digit| index * 10 + digit as i32)
+                    && (longer as usize) < found.len()
+                {
+                    (index, _) = (longer, chars.next());
+                }
+                out.push_str(group(found, index).ok()?);
+            }
+            _ => out.push(next),
+        }
+    }
+    Some(())
+}
+
+pub(super) fn split<'t>(text: &'t str, pattern: &str, limit: i32) -> Result<Vec<&'t str>> {
+    let limit = if limit > 0 { limit as usize } else { usize::MAX };
+    if !pattern.is_empty() && !pattern.contains(|c| r"\.[]{}()*+?^$|".contains(c)) {
+        return Ok(text.splitn(limit, pattern).collect());
+    }
+    let (regex, mut parts, mut start) = (compiled(pattern)?, Vec::new(), 0);
+    let cuts = spans(&regex, text).filter(|cut| cut.end() > 0 && !(pattern.is_empty() && cut.end() == text.len()));
+    for cut in cuts.take(limit - 1) {
+        parts.push(&text[start..cut.start()]);
+        start = cut.end();
+    }
+    parts.push(&text[start..]);
+    Ok(parts)
+}

@@ -1,0 +1,67 @@
+//! Optimises a resolved plan, with DataFusion's rules and three passes of our own.
+//!
+//! The resolver has already made types exact and turned subqueries into joins, so DataFusion's
+//! analyzer and its rules for subqueries are not needed.
+
+mod compute;
+mod estimate;
+mod guard;
+mod join_order;
+mod narrow;
+
+use std::sync::Arc;
+
+pub(crate) use compute::Compute;
+use datafusion_common::tree_node::Transformed;
+use datafusion_expr::LogicalPlan;
+use datafusion_optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
+use datafusion_optimizer::eliminate_cross_join::EliminateCrossJoin;
+use datafusion_optimizer::eliminate_filter::EliminateFilter;
+use datafusion_optimizer::eliminate_limit::EliminateLimit;
+use datafusion_optimizer::eliminate_outer_join::EliminateOuterJoin;
+use datafusion_optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion_optimizer::optimize_projections::OptimizeProjections;
+use datafusion_optimizer::push_down_filter::PushDownFilter;
+use datafusion_optimizer::push_down_limit::PushDownLimit;
+use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion_optimizer::{Optimizer, OptimizerContext, OptimizerRule};
+pub(crate) use guard::may_fail;
+
+use crate::{Result, Sources};
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+type DfResult<T> = datafusion_common::Result<T>;
+
+pub(crate) fn optimize(plan: LogicalPlan, sources: &dyn Sources) -> Result<LogicalPlan> {
+    let pushing: Vec<Rule> = vec![
+        Arc::new(SimplifyExpressions::new()),
+        Arc::new(ExtractEquijoinPredicate::new()),
+        Arc::new(EliminateFilter::new()),
+        Arc::new(EliminateCrossJoin::new()),
+        Arc::new(EliminateLimit::new()),
+        Arc::new(EliminateOuterJoin::new()),
+        Arc::new(PushDownLimit::new()),
+        Arc::new(PushDownFilter::new()),
+    ];
+    let pruning: Vec<Rule> = vec![Arc::new(ExtractEquijoinPredicate::new()), Arc::new(OptimizeProjections::new())];
+    let plan = run(pushing, 3, plan)?;
+    let plan = with_subqueries(plan, &|plan| join_order::reorder(plan, sources))?;
+    let plan = run(vec![Arc::new(CommonSubexprEliminate::new())], 1, run(pruning, 2, plan)?)?;
+    Ok(with_subqueries(plan, &|plan| guard::guard(narrow::narrow(plan)?))?)
+}
+
+fn run(rules: Vec<Rule>, passes: u8, plan: LogicalPlan) -> DfResult<LogicalPlan> {
+    Optimizer::with_rules(rules).optimize(plan, &OptimizerContext::new().with_max_passes(passes), |_, _| {})
+}
+
+/// Applies `pass` to a plan, and to the plan of each subquery in it.
+fn with_subqueries(plan: LogicalPlan, pass: &dyn Fn(LogicalPlan) -> DfResult<LogicalPlan>) -> DfResult<LogicalPlan> {
+    let rewritten = plan.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Subquery(mut subquery) => {
+            subquery.subquery = Arc::new(pass(Arc::unwrap_or_clone(subquery.subquery))?);
+            Ok(Transformed::yes(LogicalPlan::Subquery(subquery)))
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    pass(rewritten?.data)
+}
