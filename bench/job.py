@@ -1,0 +1,103 @@
+"""What to run: the settings of a whole benchmark, and one run of one engine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.workloads import ORDERS_PARTITIONS, WORKLOADS, Workload
+
+ROOT = Path(__file__).resolve().parent.parent
+OURS = "spillgate"
+ROW_GROUP_ROWS = 122_880
+
+# Each engine's ways to run `orders` (a customer is in one file, each file is sorted), best first:
+#   native  the engine's own partition-then-sort verb
+#   split   one global sort, then a writer that splits the rows by partition
+#   passes  one filtered scan and sort per partition
+# Where no verb hashes, the partition is PARTITION_SQL.
+ENGINES = {
+    OURS: ("native",),
+    "duckdb": ("passes", "native"),
+    "polars": ("passes", "split"),
+    "datafusion": ("split", "passes"),
+    # Sail's writer deals batches out to its files in turn, so `native` would lose the guarantee.
+    "sail": ("split", "passes"),
+    "spark": ("native", "passes"),
+}
+PARTITION_SQL = f"customer_id % {ORDERS_PARTITIONS}"
+
+
+@dataclass(frozen=True)
+class Settings:
+    engines: list[str]
+    rows: int
+    scale: float
+    memory: int | None
+    budgets: list[int]
+    cores: int
+    repeats: int
+    timeout: float
+    all_plans: bool
+    conf: list[str]
+    binary: Path | None
+    work: Path
+    data: Path
+
+
+@dataclass(frozen=True)
+class Job:
+    """It reaches a peer's process as JSON."""
+
+    engine: str
+    name: str
+    plan: str | None
+    tables: dict[str, str]
+    rows: int
+    scale: float
+    memory: int
+    cores: int
+    directory: str
+
+    @property
+    def workload(self) -> Workload:
+        return WORKLOADS[self.name]
+
+    @property
+    def output(self) -> str:
+        return f"{self.directory}/output"
+
+    @property
+    def temp(self) -> str:
+        return f"{self.directory}/temp"
+
+    @property
+    def timing(self) -> Path:
+        """Where a peer leaves the seconds from its first plan to its last byte."""
+        return Path(self.directory, "query_seconds")
+
+    @property
+    def joins_large_sides(self) -> bool:
+        """Where a hash join cannot spill, these workloads need a sort-merge join."""
+        return self.name in ("join", "flat-join", "text-join")
+
+    def sql(self) -> str:
+        return self.workload.sql_for(self.engine, self.rows, self.scale)
+
+    def part(self, number: int) -> str:
+        return f"{self.output}/part-{number}.{self.workload.output}"
+
+    def statements(self) -> list[tuple[str, str]]:
+        """Each query with its output file: one, or one per partition for `passes`."""
+        if self.plan != "passes":
+            return [(self.sql(), self.part(0))]
+        return [
+            (self.sql().replace("ORDER BY", f"WHERE {PARTITION_SQL} = {number} ORDER BY"), self.part(number))
+            for number in range(ORDERS_PARTITIONS)
+        ]
+
+
+def table_format(path: str) -> str:
+    return next((name for name in ("csv", "json") if f".{name}" in Path(path).suffixes), "parquet")
+
+
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,1 @@
+"""Each module has `load(job)`, which starts an engine and returns the part to time."""

@@ -1,0 +1,50 @@
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from bench.job import PARTITION_SQL, Job, table_format
+from bench.workloads import ORDERS_JOB
+
+LOOPBACK = "127.0.0.1"
+
+
+def run(job: Job, session: Any) -> None:
+    """Run the job on any engine behind a SparkSession."""
+    for name, path in job.tables.items():
+        options = {"header": True, "inferSchema": True} if table_format(path) == "csv" else {}
+        session.read.load(path, table_format(path), **options).createOrReplaceTempView(name)
+    writing = {"csv": {"header": "true"}, "parquet": {"compression": "snappy"}}.get(job.workload.output, {})
+    for select, path in [(ORDERS_JOB, job.part(0))] if job.plan == "native" else job.statements():
+        frame, column = session.sql(select), job.workload.partition_by
+        # Sail keeps the order only if the rows go to one directory, which gets one file.
+        if job.plan == "split" or (job.engine == "sail" and job.workload.order):
+            frame, column = (
+                frame.selectExpr("*", f"{PARTITION_SQL if job.plan == 'split' else 0} AS part"),
+                "part",
+            )
+        frame.write.options(**writing).save(
+            os.path.splitext(path)[0], job.workload.output, partitionBy=column
+        )
+
+
+def load(job: Job) -> Callable[[], None]:
+    os.environ.update(SPARK_LOCAL_IP=LOOPBACK, PYSPARK_PYTHON=sys.executable)
+    settings: dict[str, Any] = {
+        # Spark refuses to start with less.
+        "spark.driver.memory": f"{max(job.memory >> 20, 512)}m",
+        "spark.driver.bindAddress": LOOPBACK,
+        "spark.driver.host": LOOPBACK,
+        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+        "spark.local.dir": job.temp,
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": "32",
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        "spark.hadoop.parquet.block.size": str(16 << 20),
+    }
+    session = SparkSession.builder.master(f"local[{job.cores}]").config(map=settings).getOrCreate()
+    return lambda: run(job, session)

@@ -1,0 +1,84 @@
+"""Runs one workload on every engine in turn, again and again, and checks each output."""
+
+import json
+import os
+import sys
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from bench import data, environments
+from bench.check import Checker
+from bench.job import ENGINES, OURS, Job, Settings
+from bench.measure import Usage, measure
+from bench.workloads import ORDERS_JOB, WORKLOADS
+
+
+@dataclass(frozen=True)
+class Run:
+    workload: str
+    engine: str
+    plan: str | None
+    memory: int
+    # Ours is the whole process. A peer's leaves out starting Python, the engine and any JVM.
+    seconds: float
+    output_bytes: int
+    usage: Usage
+    error: str | None
+
+
+def command(job: Job, settings: Settings) -> list[str]:
+    if job.engine != OURS:
+        python = environments.prepare(settings.work, "sail") if job.engine == "sail" else sys.executable
+        return [str(python), "-m", "bench.peers", json.dumps(asdict(job))]
+    return [
+        str(settings.binary),
+        "sql",
+        *(f"--table={name}={path}" for name, path in job.tables.items()),
+        *(f"--conf={setting}" for setting in settings.conf),
+        *([f"--partition-by={job.workload.partition_by}"] if job.workload.partition_by else []),
+        f"--memory={job.memory >> 20}m",
+        f"--cores={job.cores}",
+        f"--spill-dir={job.temp}",
+        f"--output={job.output}",
+        f"--format={job.workload.output}",
+        ORDERS_JOB if job.plan else job.sql(),
+    ]
+
+
+def run_job(job: Job, settings: Settings, checker: Checker) -> Run:
+    with tempfile.TemporaryDirectory(prefix="run-", dir=settings.work) as directory:
+        job = replace(job, directory=directory)
+        os.mkdir(job.temp)
+        usage = measure(command(job, settings), Path(directory), Path(job.temp), settings.timeout)
+        seconds = float(job.timing.read_text()) if job.timing.exists() else usage.seconds
+        files = sorted(
+            file for file in Path(job.output).rglob(f"[!._]*.{job.workload.output}") if file.is_file()
+        )
+        error = usage.error
+        if error is None and (problem := checker.problem(job, files)):
+            error = f"wrong result: {problem}"
+        size = sum(file.stat().st_size for file in files)
+    outcome = error or f"{seconds:.3f} s, {usage.peak_rss_bytes >> 20} MiB"
+    print(f"{job.name}, {job.engine} at {job.memory >> 20}m: {outcome}", file=sys.stderr)
+    return Run(job.name, job.engine, job.plan, job.memory, seconds, size, usage, error)
+
+
+def run_workload(name: str, settings: Settings) -> list[Run]:
+    settings.work.mkdir(parents=True, exist_ok=True)
+    tables = {table: str(data.prepare(place, settings)) for table, place in WORKLOADS[name].tables.items()}
+    memory = settings.memory or WORKLOADS[name].memory
+    jobs = [
+        Job(engine, name, plan, tables, settings.rows, settings.scale, budget, settings.cores, directory="")
+        for engine in settings.engines
+        for plan in (ENGINES[engine][: None if settings.all_plans else 1] if name == "orders" else [None])
+        for budget in sorted({memory, *(settings.budgets if engine == OURS else [])})
+    ]
+    # The reference run also brings the inputs into the page cache.
+    checker = Checker(jobs[0], settings.work / "reference")
+    runs: list[Run] = []
+    for _ in range(settings.repeats):
+        latest = [run_job(job, settings, checker) for job in jobs]
+        runs += latest
+        jobs = [job for job, run in zip(jobs, latest, strict=True) if run.error is None]
+    return runs
