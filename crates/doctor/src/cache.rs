@@ -14,7 +14,7 @@ pub struct Cache {
     pub name: String,
     /// Over all executors. Absent where the log does not tell.
     pub bytes: Option<u64>,
-    /// Whether this stage or a later one uses it.
+    /// Whether this query or a later one uses it.
     pub still_used: bool,
 }
 
@@ -58,7 +58,8 @@ impl<'a> Caches<'a> {
     }
 
     /// Those that were filled, or being filled, and not yet dropped when the stage began.
-    pub fn during(&self, stage: &Stage) -> Vec<Cache> {
+    /// `first_of_query` is the id of its query's first stage.
+    pub fn during(&self, stage: &Stage, first_of_query: u32) -> Vec<Cache> {
         let start = stage.submission_time.unwrap_or(0);
         let held = |kept: &&Kept| {
             kept.rdd.first_stage <= stage.key && kept.rdd.unpersist_time.is_none_or(|time| time > start)
@@ -67,7 +68,7 @@ impl<'a> Caches<'a> {
             rdd_id: kept.rdd.info.id,
             name: excerpt(&kept.rdd.info.name, 60),
             bytes: kept.bytes,
-            still_used: kept.last_stage >= stage.key.id,
+            still_used: kept.last_stage >= first_of_query,
         };
         self.0.iter().filter(held).map(describe).collect()
     }

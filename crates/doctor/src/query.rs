@@ -55,7 +55,7 @@ impl<'a> Query<'a> {
                     .and_then(|execution| Fragment::of_stage(&execution.plan.nodes, stage, sums)),
                 executors: Executors::of_stage(self.app, stage, &mut settings),
                 settings,
-                caches: caches.during(stage),
+                caches: caches.during(stage, self.stages[0].0.key.id),
                 failure: Failure::of(stage),
             }
         };

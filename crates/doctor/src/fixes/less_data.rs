@@ -39,8 +39,12 @@ pub(super) fn propose(model: &Model) -> Attempt {
         );
         return keep(model, kept, "filtering first", action, "df.filter(...).repartition(...)");
     }
-    let explode =
-        fragment.below(spiller).into_iter().find(|&index| fragment.nodes[index].kind() == "Generate");
+    let first_key = fragment.nodes[spiller].description.split(['[', ' ']).nth(2).unwrap_or_default();
+    let keeps_key = |node: &PlanNode| {
+        node.description.rsplit('[').next().is_some_and(|generated| !generated.contains(first_key))
+    };
+    let is_explode = |node: &PlanNode| node.kind() == "Generate" && keeps_key(node);
+    let explode = fragment.below(spiller).into_iter().find(|&index| is_explode(&fragment.nodes[index]));
     let consumer = fragment.above(spiller).next().map_or("", |(_, node)| node.kind());
     let is_own_sort = fragment.nodes[spiller].kind() == "Sort"
         && !["Join", "Window", "Aggregate", "Groups"].iter().any(|kind| consumer.contains(kind));
@@ -50,7 +54,7 @@ pub(super) fn propose(model: &Model) -> Attempt {
         .filter(|&growth| growth > 1.5)
     {
         let action = format!(
-            "An explode makes {growth:.0} rows of each just before the sort. If the sort's leading keys exist before it, sort first."
+            "An explode makes {growth:.0} rows of each just before the sort. Sort first, by the keys that exist before it."
         );
         let proposal = keep(
             model,

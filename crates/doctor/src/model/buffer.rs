@@ -4,7 +4,7 @@
 //! doubles, the old and the new one are both held. A buffer that cannot grow first has the task's other
 //! buffers spill, and then spills itself.
 
-use crate::units::KIB;
+use crate::units::{KIB, ratio};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -26,6 +26,8 @@ pub(crate) enum Kind {
 
 /// A window keeps a partition of fewer rows as plain objects, outside the pool.
 const WINDOW_IN_MEMORY_ROWS: f64 = 4096.0;
+/// A page is a little smaller than its nominal size, so a power of two of rows can take one page more.
+const PAGE_HEADER: f64 = 20.0;
 const FIRST_ARRAY: f64 = (64 * KIB) as f64;
 
 impl Kind {
@@ -119,7 +121,7 @@ impl Task<'_> {
             for &other in &buffer.alongside {
                 if self.peak(index) > room.max(0.0) {
                     room += held(other, &resident);
-                    spilled += self.pages(other, resident[other].bytes);
+                    spilled += self.pages(other, resident[other]);
                     resident[other] = Fill::default();
                 }
             }
@@ -133,23 +135,28 @@ impl Task<'_> {
             } else {
                 let run = self.largest_run(index, room);
                 let runs = (fill.rows / run.rows).floor().max(1.0);
-                spilled += runs * self.pages(index, run.bytes);
+                spilled += runs * self.pages(index, run);
                 resident[index] = fill.times((1.0 - runs * run.rows / fill.rows).max(0.0));
             }
         }
         spilled
     }
 
-    fn pages(&self, index: usize, bytes: f64) -> f64 {
+    /// A row never spans two pages, and one larger than a page gets a page of its own size.
+    fn rows_per_page(&self, fill: Fill) -> f64 {
+        let width = ratio(fill.bytes, fill.rows).max(1.0);
+        ((self.page - PAGE_HEADER) / width).floor().max((self.page / width).min(1.0))
+    }
+
+    fn pages(&self, index: usize, fill: Fill) -> f64 {
         if self.buffers[index].kind == Kind::Opaque {
-            bytes
-        } else {
-            (bytes / self.page - 1e-9).ceil() * self.page
+            return fill.bytes;
         }
+        (fill.rows / self.rows_per_page(fill) - 1e-9).ceil() * self.page
     }
 
     fn held(&self, index: usize, fill: Fill) -> f64 {
-        self.pages(index, fill.bytes) + self.buffers[index].kind.array_bytes(fill.rows)
+        self.pages(index, fill) + self.buffers[index].kind.array_bytes(fill.rows)
     }
 
     /// The most that a buffer holds if it never spills: at the end, or during the array's last doubling.
@@ -160,25 +167,25 @@ impl Task<'_> {
             return self.held(index, fill);
         }
         let filled = array / 2.0 / kind.entry_bytes() / fill.rows;
-        self.held(index, fill).max(self.pages(index, fill.bytes * filled) + 1.5 * array)
+        self.held(index, fill).max(self.pages(index, fill.times(filled)) + 1.5 * array)
     }
 
     /// What a buffer takes in before it runs out of `room`.
     fn largest_run(&self, index: usize, room: f64) -> Fill {
         let (entry, fill) = (self.buffers[index].kind.entry_bytes(), self.fills[index]);
-        let width = (fill.bytes / fill.rows).max(1.0);
-        let in_pages = |room: f64| (room / self.page).floor().max(1.0) * self.page / width;
+        let first = |rows: f64| fill.times(rows / fill.rows);
+        let in_pages = |room: f64| (room / self.page).floor().max(1.0) * self.rows_per_page(fill);
         let mut array = if entry > 0.0 { FIRST_ARRAY } else { 0.0 };
         let rows = loop {
             if entry == 0.0 || in_pages(room - array) <= array / entry {
                 break in_pages(room - array);
             }
-            if self.pages(index, array / entry * width) + 3.0 * array > room {
+            if self.pages(index, first(array / entry)) + 3.0 * array > room {
                 break array / entry;
             }
             array *= 2.0;
         };
-        Fill { rows, bytes: rows * width }
+        first(rows)
     }
 }
 
@@ -198,7 +205,8 @@ mod tests {
             ("a sort just too big", radix, 139_920.0, 434.4, 63.6, 2.0, Some(68.0), 56.0),
             ("three runs", radix, 429_086.0, 434.4, 63.6, 2.0, None, 168.0),
             ("two keys beside a cache", tim, 94_858.0, 434.4, 31.8, 2.0, Some(44.0), 30.0),
-            ("narrow rows, stopped by the array", radix, 800_000.0, 20.0, 33.0, 2.0, None, 10.0),
+            ("narrow rows, stopped by the array", radix, 713_339.0, 28.0, 63.6, 2.0, None, 16.0),
+            ("the same, three times", radix, 1_768_239.0, 28.0, 63.6, 2.0, None, 48.0),
             ("a hash map that fits", Kind::HashMap, 167_056.0, 327.8, 63.6, 2.0, Some(62.0), 0.0),
         ];
         for (name, kind, rows, width, share, page, need, spill) in cases {
@@ -215,14 +223,8 @@ mod tests {
                 fills: vec![Fill { rows, bytes: rows * width }],
                 page: page * MIB,
             };
-            // Spark's figure includes the page that the row which caused the spill had begun.
-            assert!(
-                (task.spill(share * MIB) / MIB - spill).abs() <= page,
-                "{name}: {}",
-                task.spill(share * MIB) / MIB
-            );
-            assert_eq!(task.spill(share * MIB) > 0.0, spill > 0.0, "{name}");
-            assert!(need.is_none_or(|need| task.need() / MIB == need), "{name}: {}", task.need() / MIB);
+            assert_eq!(task.spill(share * MIB) / MIB, spill, "{name}");
+            assert_eq!(need.map(|_| task.need() / MIB), need, "{name}");
         }
     }
 }

@@ -270,7 +270,10 @@ impl Model<'_> {
             .unwrap_or(&self.loads)
             .iter()
             .map(|load| self.task(load, &run, outlook).need());
-        needs.fold(0.0, f64::max) / (run.layout.task_share as f64 * self.usable)
+        // A need rises in steps, so more data alone is no margin: advice leaves a page spare too.
+        let spare = if outlook.growth > Outlook::WORST.growth { run.layout.page_size as f64 } else { 0.0 };
+        let share = run.layout.task_share as f64 * self.usable;
+        (needs.fold(0.0, f64::max) + spare.min(share / 10.0)) / share
     }
 
     fn spill(&self, changes: &[Change], rewrite: &Rewrite, outlook: Outlook) -> f64 {

@@ -10,6 +10,8 @@ use crate::units::{MIB, ratio};
 
 /// An object hash aggregate sorts its input once it has seen this many keys.
 const OBJECT_AGGREGATE_KEYS: f64 = 128.0;
+/// It then stores a copy of the key with each row: this much for a key of one or two numbers.
+const KEY_BYTES: f64 = 28.0;
 /// Rows on their way to a Python worker: two Arrow batches, and what the socket holds.
 const PYTHON_BATCH_ROWS: f64 = 20_000.0;
 const PYTHON_SOCKET_BYTES: f64 = (4 * MIB) as f64;
@@ -90,7 +92,7 @@ impl Walk<'_> {
                     .extend(rows.resident.iter().filter(|&&held| held < other.first_buffer));
             }
             rows.resident.extend(other.resident);
-            rows.width = rows.width.map(|width| width + other.width.unwrap_or(0.0)).or(other.width);
+            rows.width = rows.width.zip(other.width).map(|(left, right)| left + right);
             rows.input = rows.input.xor(other.input);
             rows.exact = false;
         }
@@ -120,7 +122,8 @@ impl Walk<'_> {
                 if sum(SPILL_SIZE) > 0.0
                     || fallbacks.map_or(sum(OUTPUT_ROWS) > OBJECT_AGGREGATE_KEYS, |n| n > 0.0)
                 {
-                    rows.resident = vec![self.add(Kind::Sorter { radix: false }, index, rows.clone())];
+                    let keyed = Rows { width: rows.width.map(|width| width + KEY_BYTES), ..rows.clone() };
+                    rows.resident = vec![self.add(Kind::Sorter { radix: false }, index, keyed)];
                 }
             }
             "Window" | "WindowInPandas" | "ArrowWindowPython" => {
