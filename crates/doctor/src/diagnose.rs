@@ -16,20 +16,16 @@ use crate::{Cost, Diagnosis, Evidence, Failure, Finding, Rule, Totals, Verdict, 
 /// Works on a running application too. Its time follows the tasks of the queries that spilled.
 pub fn diagnose(app: &Application) -> Diagnosis {
     let (caches, clock) = (Caches::of(app), Clock::of(app));
-    let mut findings = Vec::new();
-    for stages in
-        stages_by_query(app).into_iter().filter(|stages| stages.iter().any(|stage| is_troubled(stage)))
-    {
-        let query = Query::new(app, &stages);
-        let facts = query.facts(&caches);
-        let models: Vec<Vec<Model>> = facts.iter().map(models).collect();
-        let prescriber = Prescriber::new(&models);
-        let troubled = models
-            .iter()
-            .enumerate()
-            .filter(|(index, models)| is_troubled(stages[*index]) && !models.is_empty());
-        findings.extend(troubled.map(|(index, models)| finding(&models[0], index, &prescriber, &clock)));
-    }
+    let troubled =
+        stages_by_query(app).into_iter().filter(|stages| stages.iter().any(|stage| is_troubled(stage)));
+    let queries: Vec<Query> = troubled.map(|stages| Query::new(app, &stages)).collect();
+    let facts: Vec<_> = queries.iter().flat_map(|query| query.facts(&caches)).collect();
+    let stages: Vec<Vec<Model>> = facts.iter().map(models).collect();
+    let prescriber = Prescriber::new(&stages);
+    let troubled = stages.iter().enumerate().filter_map(|(index, models)| Some((index, models.first()?)));
+    let troubled = troubled.filter(|(_, model)| is_troubled(model.facts.stage));
+    let mut findings: Vec<_> =
+        troubled.map(|(index, model)| finding(model, index, &prescriber, &clock)).collect();
 
     let fatal = |finding: &Finding| finding.failure.as_ref().is_some_and(|failure| failure.fatal);
     findings.sort_by_key(|finding| {
@@ -68,7 +64,7 @@ pub fn diagnose(app: &Application) -> Diagnosis {
     }
 }
 
-pub(crate) fn is_troubled(stage: &Stage) -> bool {
+fn is_troubled(stage: &Stage) -> bool {
     stage.metrics.spilled() || Failure::of(stage).is_some()
 }
 
@@ -84,9 +80,7 @@ fn finding(model: &Model, index: usize, prescriber: &Prescriber, clock: &Clock) 
             Rule::SinglePartition
         }
         Verdict::Skew => Rule::SkewedPartitions,
-        _ if evidence.memory.protected_cache > 0 && model.likely_fits(&[], &unpersisted) => {
-            Rule::CachePressure
-        }
+        _ if model.executors.cached > 0.0 && model.likely_fits(&[], &unpersisted) => Rule::CachePressure,
         _ if operator == "Exchange" => Rule::ShuffleWriterSpill,
         _ => Rule::ShortOfMemory,
     };

@@ -29,7 +29,7 @@ pub struct MemoryLayout {
     pub storage_fraction: f64,
     /// The part of the pool from which execution cannot evict cached blocks.
     pub storage_region: u64,
-    /// The cached blocks inside that part.
+    /// The cached blocks and broadcast tables inside that part.
     pub protected_cache: u64,
     /// How many tasks the executor can run at once.
     pub slots: u32,
@@ -51,6 +51,8 @@ pub(crate) struct Executors {
     pub shared: bool,
     /// Bytes that each executor has cached.
     pub cached: f64,
+    /// Bytes of broadcast tables, which each executor stores like a cache.
+    pub broadcast: f64,
     /// The heap that the JVM reports, for each byte that it was given.
     reported_heap: f64,
     measured: bool,
@@ -58,7 +60,15 @@ pub(crate) struct Executors {
 
 impl Default for Executors {
     fn default() -> Self {
-        Self { count: 1.0, local: true, shared: false, cached: 0.0, reported_heap: 1.0, measured: false }
+        Self {
+            count: 1.0,
+            local: true,
+            shared: false,
+            cached: 0.0,
+            broadcast: 0.0,
+            reported_heap: 1.0,
+            measured: false,
+        }
     }
 }
 
@@ -97,6 +107,7 @@ impl Executors {
             local,
             shared,
             cached: 0.0,
+            broadcast: 0.0,
             reported_heap: reported.map_or(1.0, |reported| reported / heap),
             measured: pool.is_some(),
         }
@@ -117,7 +128,7 @@ impl Executors {
         let pool = if off_heap { settings.get(Key::OffHeap) } else { on_heap_pool };
         let storage_region = pool * settings.get(Key::StorageFraction);
         // Caches live on the heap unless their level says otherwise.
-        let protected = if off_heap { 0.0 } else { self.cached.min(storage_region) };
+        let protected = if off_heap { 0.0 } else { (self.cached + self.broadcast).min(storage_region) };
         let slots = settings.slots();
         let running = if self.shared { slots } else { (tasks / self.count).ceil().clamp(1.0, slots) };
         let page = (((pool - storage_region) / settings.get(Key::Cores) / 16.0) as u64).clamp(MIB, 64 * MIB);

@@ -12,6 +12,9 @@ pub(crate) const RECORDS_WRITTEN: &str = "shuffle records written";
 pub(crate) const BYTES_WRITTEN: &str = "shuffle bytes written";
 pub(crate) const DATA_SIZE: &str = "data size";
 
+/// A wider union is not taken apart, which keeps the time linear.
+const MOST_BRANCHES: usize = 64;
+
 /// Each SQL metric's sum, by accumulator id.
 pub(crate) type Sums = BTreeMap<u64, u64>;
 
@@ -174,6 +177,9 @@ impl<'a> Fragment<'a> {
         else {
             return Vec::new();
         };
+        if self.children(union).count() > MOST_BRANCHES {
+            return Vec::new();
+        }
         let branch = |top: usize| {
             let mut fragment = self.clone();
             fragment.left_out.extend(self.children(union).filter(|&other| other != top));

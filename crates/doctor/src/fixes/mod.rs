@@ -1,6 +1,6 @@
 //! The seven fixes. Each is tried on the model, and prescribed only if it ends the stage's spill.
 //!
-//! A setting holds for a whole query, so its value is the one that suits all of the query's stages.
+//! A setting holds for the whole application, so its value is the one that suits every stage that it helps.
 
 mod broadcast;
 mod less_data;
@@ -78,8 +78,8 @@ pub struct Fix {
     pub code: Option<String>,
     /// The stage's spill afterwards. Absent where the log cannot tell.
     pub predicted_memory_bytes_spilled: Option<u64>,
-    /// The same for all stages of the query, where the fix is a setting.
-    pub predicted_query_memory_bytes_spilled: Option<u64>,
+    /// The same over all queries that spilled, where the fix is a setting that suits them together.
+    pub predicted_total_memory_bytes_spilled: Option<u64>,
     /// The fix holds for tasks this much larger than the log's.
     pub margin_percent: u32,
     /// The least change that is expected to end this stage's spill, with no margin.
@@ -143,12 +143,12 @@ struct Proposal {
 /// A proposal, or the reason why there is none.
 type Attempt = Result<Proposal, String>;
 
-/// Prescribes for the stages of one query.
+/// Prescribes for the stages of the queries that spilled.
 pub(crate) struct Prescriber<'a> {
     stages: &'a [Vec<Model<'a>>],
     /// By stage, then by troubled model, then by kind of fix.
     attempts: Vec<Vec<[Attempt; 7]>>,
-    /// By kind of fix: the settings that suit every stage which it helps, and the query's spill under them.
+    /// By kind of fix: the settings that suit every stage which it helps, and the total spill under them.
     shared: [(Vec<Change>, u64); 7],
 }
 
@@ -179,11 +179,11 @@ impl<'a> Prescriber<'a> {
             let entry = strictest.entry(key).or_insert(value);
             *entry = if more_is_safer(key) { entry.max(value) } else { entry.min(value) };
         }
-        self.with_query_spill(strictest.into_iter().map(|(key, value)| Change::to(key, value)).collect())
+        self.with_total_spill(strictest.into_iter().map(|(key, value)| Change::to(key, value)).collect())
     }
 
     /// More partitions can make the stages that write them spill. That is prevented where it can be.
-    fn with_query_spill(&self, changes: Vec<Change>) -> (Vec<Change>, u64) {
+    fn with_total_spill(&self, changes: Vec<Change>) -> (Vec<Change>, u64) {
         let spill = |changes: &[Change]| {
             total(self.stages.iter().flatten(), changes, &Rewrite::default()).memory_bytes_spilled
         };
@@ -208,7 +208,7 @@ impl<'a> Prescriber<'a> {
     /// The fixes for one stage, best first, and the rejected ones.
     ///
     /// One that removes the cause comes first and memory last. Between them, a sure fix goes before a
-    /// doubtful one, one that clears the whole query before one that does not, a setting before a change of
+    /// doubtful one, one that clears every stage before one that does not, a setting before a change of
     /// code, and otherwise the cheaper before the dearer.
     pub fn prescribe(&self, stage: usize, verdict: Verdict) -> (Vec<Fix>, Vec<RejectedFix>) {
         let Some(attempts) = self.attempts[stage].first() else {
@@ -229,7 +229,7 @@ impl<'a> Prescriber<'a> {
                     };
                     let doubtful =
                         fix.margin_percent == 0 || fix.doubts.len() > self.stages[stage][0].doubts.len();
-                    let partial = fix.predicted_query_memory_bytes_spilled != Some(0);
+                    let partial = fix.predicted_total_memory_bytes_spilled != Some(0);
                     fixes.push((
                         (kind == FixKind::Memory, !targeted, doubtful, partial, fix.conf.is_empty()),
                         fix,
@@ -246,13 +246,12 @@ impl<'a> Prescriber<'a> {
         let (models, rewrite) = (&self.stages[stage], &proposal.remedy.rewrite);
         let (shared, shared_spill) = &self.shared[kind as usize];
         let is_setting = proposal.code.is_none() && !proposal.remedy.changes.is_empty();
-        let (changes, query_spill) = if !is_setting {
+        let (changes, total_spill) = if !is_setting {
             (proposal.remedy.changes.clone(), None)
         } else if models[0].fits(shared, rewrite, proposal.margin) || *shared == proposal.remedy.changes {
             (shared.clone(), Some(*shared_spill))
         } else {
-            let (changes, spill) = self.with_query_spill(proposal.remedy.changes.clone());
-            (changes, Some(spill))
+            (proposal.remedy.changes.clone(), None)
         };
         let mut prediction = total(models.iter().skip(1), &changes, &Rewrite::default());
         prediction.add(&models[0].predict(&changes, rewrite));
@@ -269,6 +268,14 @@ impl<'a> Prescriber<'a> {
                 .collect();
             action = format!("{action} Set {} as well.", assignments.join(" and "));
         }
+        let in_session = |key: &&String| {
+            models[0].facts.execution().is_some_and(|query| query.modified_configs.contains_key(*key))
+        };
+        if let Some(key) = settings.keys().find(in_session) {
+            action = format!(
+                "{action} The code sets {key} in the session, which overrides --conf: change it there."
+            );
+        }
         settings.extend(proposal.other_setting.clone().map(|(key, value)| (key.to_owned(), value)));
         Fix {
             fix: kind,
@@ -276,7 +283,7 @@ impl<'a> Prescriber<'a> {
             conf: settings,
             code: proposal.code.clone(),
             predicted_memory_bytes_spilled: predictable.then_some(prediction.memory_bytes_spilled),
-            predicted_query_memory_bytes_spilled: query_spill.filter(|_| predictable),
+            predicted_total_memory_bytes_spilled: total_spill.filter(|_| predictable),
             margin_percent: (proposal.margin * 100.0).round() as u32,
             smallest_conf: if is_setting { conf(&proposal.smallest.changes) } else { BTreeMap::new() },
             tasks: models

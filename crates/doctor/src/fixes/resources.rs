@@ -45,7 +45,7 @@ pub(super) fn fewer_cores(model: &Model) -> Attempt {
 
 pub(super) fn less_cache(model: &Model) -> Attempt {
     let (held, caches) = (model.layout().protected_cache, &model.facts.caches);
-    if held == 0 {
+    if held == 0 || model.executors.cached == 0.0 {
         return Err("no cached data held any of the pool".to_owned());
     }
     in_sparks_pool(model)?;

@@ -9,9 +9,11 @@
 
 mod buffer;
 mod load;
+mod measure;
 mod observe;
 mod operators;
 mod partitions;
+mod sample;
 mod source;
 
 use serde::Serialize;

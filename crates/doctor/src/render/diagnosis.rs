@@ -269,10 +269,10 @@ fn fix(document: &mut Document, number: usize, fix: &Fix) {
         ));
     }
     if let Some(elsewhere) = fix
-        .predicted_query_memory_bytes_spilled
+        .predicted_total_memory_bytes_spilled
         .filter(|&left| Some(left) > fix.predicted_memory_bytes_spilled)
     {
-        sentences.push(format!("The query as a whole would spill {}.", size(elsewhere)));
+        sentences.push(format!("All stages together would still spill {}.", size(elsewhere)));
     }
     if !fix.smallest_conf.is_empty() && fix.smallest_conf != fix.conf {
         let differing = fix.smallest_conf.iter().filter(|(key, value)| fix.conf.get(*key) != Some(value));
@@ -280,7 +280,8 @@ fn fix(document: &mut Document, number: usize, fix: &Fix) {
             .map(|(key, value)| format!("{}={value}", key.rsplit('.').next().unwrap_or(key)))
             .collect();
         sentences.extend(
-            (!values.is_empty()).then(|| format!("The least that should do: {}.", values.join(", "))),
+            (!values.is_empty())
+                .then(|| format!("The least that should do for this stage: {}.", values.join(", "))),
         );
     }
     sentences.extend(fix.doubts.iter().cloned());
