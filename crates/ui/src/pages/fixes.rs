@@ -61,7 +61,7 @@ fn fix(view: &View, finding: &Finding, fix: &Fix) -> Markup {
                 "Predicted: " strong { @if left == 0 { "no spill" } @else { (size(left)) " of spill" } }
                 " · " (count(fix.tasks, "task")) " with " (size(fix.task_share)) " each"
                 @if fix.margin_percent > 0 { " · holds for tasks " (fix.margin_percent) "% larger" }
-                @if let Some(all) = fix.predicted_query_memory_bytes_spilled.filter(|&all| all > left) { " · the whole query would spill " (size(all)) }
+                @if let Some(all) = fix.predicted_total_memory_bytes_spilled.filter(|&all| all > left) { " · all stages together would spill " (size(all)) }
                 ". "
             }
             @for doubt in &fix.doubts { (doubt) " " }
