@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use spillgate_doctor::render::{self, Document};
 use spillgate_doctor::{Change, Diagnosis, Gate, diagnose, what_if};
 use spillgate_events::{Application, find_logs};
+use spillgate_ui::{HtmlReport, html_comparison};
 
 /// Find the spill in Spark event logs, tell it from skew, and prescribe a fix
 #[derive(clap::Args)]
@@ -55,6 +56,8 @@ enum Format {
     Json,
     #[value(alias = "md")]
     Markdown,
+    /// One self-contained file with the views of `spillgate ui`
+    Html,
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
@@ -62,14 +65,18 @@ pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
     let gates: Vec<Gate> = args.fail_on.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
 
     // One application is in memory at a time, and one that cannot be read hides no other.
-    let (mut diagnoses, mut errors) = (Vec::new(), Vec::new());
+    let (mut diagnoses, mut errors, mut report) = (Vec::new(), Vec::new(), HtmlReport::default());
     for location in &args.logs {
         let logs = find_logs(location).map_err(|error| errors.push(error.to_string())).unwrap_or_default();
         for log in logs {
             match log.read() {
                 Ok(app) => {
                     let what_if = (!changes.is_empty()).then(|| what_if(&app, &changes));
-                    diagnoses.push(Diagnosis { what_if, ..diagnose(&app) });
+                    let diagnosis = Diagnosis { what_if, ..diagnose(&app) };
+                    if matches!(args.format, Format::Html) {
+                        report.add(&app, &diagnosis);
+                    }
+                    diagnoses.push(diagnosis);
                 }
                 Err(error) => errors.push(error.to_string()),
             }
@@ -79,7 +86,7 @@ pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
 
     if !diagnoses.is_empty() {
         let json = || serde_json::json!({"applications": diagnoses, "errors": errors});
-        print(args.format, json, || render::diagnoses(&diagnoses, args.all))?;
+        print(args.format, json, || render::diagnoses(&diagnoses, args.all), || report.finish(&errors))?;
     }
     errors.iter().for_each(|error| eprintln!("error: {error}"));
     let mut tripped = false;
@@ -96,7 +103,12 @@ pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
 
 pub fn compare(args: CompareArgs) -> Result<ExitCode, Box<dyn Error>> {
     let comparison = spillgate_doctor::compare(&read_one(&args.before)?, &read_one(&args.after)?);
-    print(args.format, || serde_json::json!(comparison), || render::comparison(&comparison))?;
+    print(
+        args.format,
+        || serde_json::json!(comparison),
+        || render::comparison(&comparison),
+        || html_comparison(&comparison),
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -118,11 +130,13 @@ fn print(
     format: Format,
     json: impl Fn() -> serde_json::Value,
     document: impl Fn() -> Document,
+    html: impl FnOnce() -> String,
 ) -> io::Result<()> {
     let colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let text = match format {
         Format::Text => document().text(colour),
         Format::Markdown => document().markdown(),
+        Format::Html => html(),
         Format::Json => format!("{:#}\n", json()),
     };
     match io::stdout().write_all(text.as_bytes()) {

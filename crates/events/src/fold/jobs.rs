@@ -27,7 +27,7 @@ impl Folder {
                 .map(|info| without_secrets(info.name.clone()))
                 .unwrap_or_default(),
             description: properties.remove(DESCRIPTION).map(without_secrets),
-            group: properties.remove("spark.jobGroup.id"),
+            group: properties.remove("spark.jobGroup.id").map(without_secrets),
             tags: tags.split(',').filter(|tag| !tag.is_empty()).map(str::to_owned).collect(),
             execution_id: properties.remove(EXECUTION_ID).and_then(|id| id.parse().ok()),
             submission_time: Some(app.saw(event.time)).filter(|&time| time > 0),

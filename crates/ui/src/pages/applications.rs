@@ -52,10 +52,7 @@ pub(super) fn page(base: &str, listing: Listing, request: &Request) -> Result<Pa
 
             }
         }
-        @if !failures.is_empty() {
-            h2 #unreadable { "Logs that cannot be read" }
-            ul.failures { @for failure in failures.iter().take(FAILURES_SHOWN) { li { (shortened(failure, 1000)) } } }
-        }
+        (unreadable(&failures))
     };
     let mut page = Page::new("Applications", body);
     page.refreshes = unread > 0 || all == 0;
@@ -100,4 +97,13 @@ pub(super) fn ranking(
             } } }
         },
     )
+}
+
+pub(super) fn unreadable(failures: &[String]) -> Markup {
+    html! {
+        @if !failures.is_empty() {
+            h2 #unreadable { "Logs that cannot be read" }
+            ul.failures { @for failure in failures.iter().take(FAILURES_SHOWN) { li { (shortened(failure, 1000)) } } }
+        }
+    }
 }

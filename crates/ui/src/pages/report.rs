@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use spillgate_doctor::{Comparison, Diagnosis};
 use spillgate_events::Application;
 
-use super::applications::{rank, ranking};
+use super::applications::{rank, ranking, unreadable};
 use super::layout::Page;
 use super::links::Links;
 use super::{View, compare, key_of, memory, overview, plan, stage, what_if};
@@ -36,8 +36,8 @@ impl HtmlReport {
         }
     }
 
-    /// The whole HTML document.
-    pub fn finish(self) -> String {
+    /// The whole HTML document. `failures` says why each log that is not in it could not be read.
+    pub fn finish(self, failures: &[String]) -> String {
         let (summaries, views): (Vec<Summary>, Vec<Option<Markup>>) = self.applications.into_iter().unzip();
         let in_full = &summaries[..summaries.len().min(APPLICATIONS_IN_FULL)];
         let link = |summary: &Summary| {
@@ -48,6 +48,7 @@ impl HtmlReport {
         };
         let body = html! {
             @if summaries.len() != 1 { h1 { "Applications" } p.muted { "Ranked by the time that spill cost." } (ranking(&summaries, false, link)) }
+            (unreadable(failures))
             @for views in views.into_iter().flatten() { (views) }
         };
         let title = if let [only] = summaries.as_slice() { &only.name } else { "Applications" };
