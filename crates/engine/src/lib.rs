@@ -1,1 +1,24 @@
-//! The engine crate.
+//! Runs Spark SQL and DataFrame plans inside a memory budget.
+//!
+//! An [`Engine`] owns the pool, the scratch directories and the event recorder. A [`Session`] adds views and
+//! settings. `plan` turns an optimised logical plan into stages, running each as soon as the next one needs
+//! its sizes; `run` runs their tasks; `output` writes the last stage to files or keeps it as a result.
+
+mod budget;
+mod engine;
+mod error;
+mod output;
+mod plan;
+mod run;
+mod session;
+mod settings;
+mod sources;
+
+pub use budget::{Budget, default_memory, parse_size};
+pub use engine::{Engine, EngineConfig};
+pub use error::{Error, Result};
+pub use output::{Destination, Rows, Written};
+pub use run::STACK_BYTES;
+pub use session::{Outcome, Session};
+pub use settings::STARTUP_KEYS;
+pub use spillgate_spill::{Bytes, Cancellation};

@@ -20,6 +20,8 @@ pub enum Error {
     OutputExists(PathBuf),
     #[error("refusing to write to {}: {reason}; it is unchanged\nhelp: name a new directory", path.display())]
     OutputRefused { path: PathBuf, reason: String },
+    #[error("no file matches {0}")]
+    NotFound(String),
     /// Input or an option that makes no sense.
     #[error("{0}")]
     Invalid(String),
@@ -30,6 +32,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether an input does not exist.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::NotFound(_)) || matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+
     /// Whether the reader of our output has gone away, as `head` does.
     pub fn is_broken_pipe(&self) -> bool {
         matches!(self, Self::Write(cause) if cause.kind() == io::ErrorKind::BrokenPipe)

@@ -128,7 +128,7 @@ fn expand(text: &str) -> Result<Vec<PathBuf>> {
         matches.retain(|found| !found.is_dir());
     }
     if matches.is_empty() {
-        return Err(Error::Invalid(format!("no file matches {text}")));
+        return Err(Error::NotFound(text.to_owned()));
     }
     Ok(matches)
 }

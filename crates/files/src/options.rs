@@ -19,6 +19,11 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Options {
 }
 
 impl Options {
+    /// Gives `key` a value, unless it has one.
+    pub fn set_default(&mut self, key: &str, value: &str) {
+        self.entries.entry(key.to_lowercase()).or_insert_with(|| (key.to_owned(), value.to_owned()));
+    }
+
     pub fn take(&mut self, key: &str) -> Option<String> {
         self.entries.remove(&key.to_lowercase()).map(|(_, value)| value)
     }

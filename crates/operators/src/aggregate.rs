@@ -85,14 +85,13 @@ impl Aggregation {
         ))
     }
 
-    /// Turns rows into states. Returns how many rows it passed on without grouping them.
-    pub fn partial(&self, feed: Feed, memory: &mut Reservation, emit: Emit) -> Result<usize> {
+    /// Turns rows into states.
+    pub fn partial(&self, feed: Feed, memory: &mut Reservation, emit: Emit) -> Result<()> {
         let mut groups = self.groups()?;
-        let (mut rows_to_bypass, mut bypassed) = (0usize, 0);
+        let mut rows_to_bypass = 0usize;
         feed(&mut |batch| {
             if rows_to_bypass > 0 {
                 rows_to_bypass = rows_to_bypass.saturating_sub(batch.rows);
-                bypassed += batch.rows;
                 let mut states = self.keys(&batch)?;
                 for (function, accumulator) in self.functions.iter().zip(&groups.accumulators) {
                     states.columns.extend(accumulator.row_states(&batch.select(&function.inputs).columns)?);
@@ -116,7 +115,7 @@ impl Aggregation {
         })?;
         groups.emit_states(emit)?;
         memory.free();
-        Ok(bypassed)
+        Ok(())
     }
 
     /// Turns all the rows or states of some groups into their results. `expected` is a guess at the groups.

@@ -7,7 +7,9 @@ mod explode;
 pub mod join;
 mod key_table;
 mod split;
+mod top;
 pub mod window;
 
 pub use collect::CollectList;
 pub use explode::Explode;
+pub use top::keep_top;

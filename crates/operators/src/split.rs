@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use spillgate_spill::rows::RowLayout;
-use spillgate_spill::sort::normalise;
 use spillgate_spill::{Batch, Result, Shuffle, ShuffleWriter, Task, murmur3};
 
 /// Each level hashes with another seed, so this many levels part any keys that differ.
@@ -31,8 +30,7 @@ impl<'a> Split<'a> {
     }
 
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
-        let keys: Vec<_> =
-            self.keys.iter().map(|&key| normalise(&batch.columns[key])).collect::<Result<_>>()?;
+        let keys = batch.select(&self.keys).columns;
         self.writer.write(batch, &murmur3::partitions(&keys, self.seed, self.parts)?)
     }
 

@@ -13,6 +13,9 @@ pub enum Error {
     #[error("{what} needs {} at once, but a task can have {}", Bytes(*needed), Bytes(*available))]
     OutOfMemory { what: String, needed: usize, available: usize },
 
+    #[error("the rows in flight took the process to {}, and its budget allows {}", Bytes(*held), Bytes(*limit))]
+    OverBudget { held: usize, limit: usize },
+
     #[error("no room to write {} of temporary data in {}: {source}", Bytes(*needed), directory.display())]
     DiskFull { directory: PathBuf, needed: usize, source: io::Error },
 

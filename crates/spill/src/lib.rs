@@ -3,6 +3,7 @@
 mod batch;
 mod blocks;
 mod error;
+pub mod heap;
 pub mod murmur3;
 mod pool;
 pub mod rows;

@@ -187,7 +187,8 @@ impl MemoryPool {
         let usage = ledger.usage;
         let stored =
             usage.shared + usage.cached + if residence == Residence::Cache { 0 } else { usage.shuffle };
-        if usage.total() + bytes > self.config.bytes || stored + bytes > self.pinned_limit() {
+        let is_free = usage.total() + bytes <= self.config.bytes && bytes <= crate::heap::headroom();
+        if !is_free || stored + bytes > self.pinned_limit() {
             return false;
         }
         *ledger.usage.stored(residence) += bytes;

@@ -170,6 +170,12 @@ impl Shuffle {
         }
     }
 
+    /// Fills in even sizes, for planning without running the map tasks.
+    pub fn assume(&mut self, bytes: usize, rows: usize) {
+        let buckets = self.buckets();
+        self.sizes.fill((bytes.div_ceil(buckets), rows.div_ceil(buckets)));
+    }
+
     pub fn layout(&self) -> &Arc<RowLayout> {
         &self.layout
     }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::{Error, MIB, MemoryPool, Residence, Result, Scratch, Store};
+use crate::{Error, MIB, MemoryPool, Residence, Result, Scratch, Store, heap};
 
 /// What an operator may always have, however much the others in its task hold.
 const MIN_GRANT: usize = MIB;
@@ -87,8 +87,9 @@ impl Task {
         self.force_spill
     }
 
-    /// Fails once the query is cancelled.
+    /// Fails once the query is cancelled, or the process is about to go over its budget.
     pub fn check(&self) -> Result<()> {
+        heap::check()?;
         self.cancellation.check()
     }
 
@@ -101,11 +102,12 @@ impl Task {
     }
 
     pub fn spill_store(&self) -> Arc<Store> {
-        self.temporary_store(Residence::Disk)
+        self.named_store("spill", Residence::Disk)
     }
 
-    pub fn temporary_store(&self, residence: Residence) -> Arc<Store> {
-        self.store(self.scratch.unique_name("spill"), residence)
+    /// A store whose file, if it needs one, is named after `kind`.
+    pub fn named_store(&self, kind: &str, residence: Residence) -> Arc<Store> {
+        self.store(self.scratch.unique_name(kind), residence)
     }
 
     pub fn peak_memory(&self) -> usize {
@@ -168,7 +170,7 @@ impl<'a> Reservation<'a> {
     /// The most that `try_resize` would grant now. It leaves a quarter for the operators downstream.
     pub fn limit(&self) -> usize {
         let ceiling = self.task.pool.ceiling(self.task.claim.get(), true);
-        (ceiling.saturating_sub(self.others()) / 4 * 3).max(MIN_GRANT)
+        (ceiling.saturating_sub(self.others()) / 4 * 3).min(self.bytes + heap::headroom()).max(MIN_GRANT)
     }
 
     /// Resizes within the task's fair share. On `false` the operator must spill.

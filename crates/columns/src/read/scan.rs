@@ -55,17 +55,12 @@ impl ParquetScan {
         &self.codings
     }
 
-    /// Emits the given columns, by position in the scan's fields, of row groups that are all in one file.
-    pub fn read(&self, groups: &[RowGroup], columns: &[usize], emit: Emit) -> Result<()> {
-        let Some(first) = groups.first() else { return Ok(()) };
-        let (footer, path) = (self.table.footer(first.file)?, self.table.path(first.file));
-        let source = reading(path, || Ok(Source::open(path)?))?;
-        for group in groups {
-            let mut reader = reading(path, || self.open(&source, &footer, group, columns))?;
-            for start in (0..group.rows).step_by(reader.batch_rows) {
-                let rows = reader.batch_rows.min(group.rows - start);
-                emit(reading(path, || self.next_batch(&mut reader, columns, rows))?)?;
-            }
+    pub fn read(&self, group: &RowGroup, emit: Emit) -> Result<()> {
+        let (footer, path) = (self.table.footer(group.file)?, self.table.path(group.file));
+        let mut reader = reading(path, || self.open(&Source::open(path)?, &footer, group))?;
+        for start in (0..group.rows).step_by(reader.batch_rows) {
+            let rows = reader.batch_rows.min(group.rows - start);
+            emit(reading(path, || self.next_batch(&mut reader, rows))?)?;
         }
         Ok(())
     }
@@ -75,11 +70,10 @@ impl ParquetScan {
         source: &Source,
         footer: &'a Footer,
         group: &RowGroup,
-        columns: &[usize],
     ) -> Result<GroupReader<'a>, Fault> {
         let metadata = &footer.row_groups()[group.index];
         let (mut readers, mut stock_roots, mut worst_bytes) = (Vec::new(), Vec::new(), 1usize);
-        for &index in columns {
+        for index in 0..self.fields.len() {
             readers.push(match footer.column(self.fields[index].name()) {
                 None => Reader::Absent,
                 Some(column) if is_readable(&column, metadata) => {
@@ -115,14 +109,14 @@ impl ParquetScan {
         Ok(GroupReader { readers, stock: stock.transpose()?, stock_roots, batch_rows })
     }
 
-    fn next_batch(&self, group: &mut GroupReader, columns: &[usize], rows: usize) -> Result<Batch, Fault> {
+    fn next_batch(&self, group: &mut GroupReader, rows: usize) -> Result<Batch, Fault> {
         let stock = group
             .stock
             .as_mut()
             .and_then(Iterator::next)
             .transpose()?
             .filter(|batch| batch.num_rows() == rows);
-        let read = |(reader, &index): (&mut Reader, &usize)| -> Result<ArrayRef, Fault> {
+        let read = |(index, reader): (usize, &mut Reader)| -> Result<ArrayRef, Fault> {
             let field = &self.fields[index];
             let array = match reader {
                 Reader::Absent => new_null_array(field.data_type(), rows),
@@ -139,6 +133,6 @@ impl ParquetScan {
             adapt(&array, field.data_type())
                 .map_err(|error| format!("its column `{}`: {error}", field.name()).into())
         };
-        Ok(Batch::new(group.readers.iter_mut().zip(columns).map(read).collect::<Result<_, _>>()?, rows))
+        Ok(Batch::new(group.readers.iter_mut().enumerate().map(read).collect::<Result<_, _>>()?, rows))
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Fields};
+use parking_lot::Mutex;
 use parquet::file::statistics::Statistics;
 use spillgate_spill::{Error, MIB, Result};
 
@@ -33,6 +34,7 @@ pub struct RowGroup {
 pub struct ParquetTable {
     paths: Vec<PathBuf>,
     footers: Vec<Option<Arc<Footer>>>,
+    recent: Mutex<Vec<(usize, Arc<Footer>)>>,
     fields: Fields,
     rows: usize,
 }
@@ -53,7 +55,7 @@ impl ParquetTable {
             kept += footer.metadata.metadata().memory_size();
             footers.push((kept <= KEPT_FOOTER_BYTES || paths.len() == 1).then(|| Arc::new(footer)));
         }
-        Ok(Self { paths, footers, fields: fields.unwrap_or_default(), rows })
+        Ok(Self { paths, footers, recent: Mutex::default(), fields: fields.unwrap_or_default(), rows })
     }
 
     pub fn fields(&self) -> &Fields {
@@ -69,7 +71,18 @@ impl ParquetTable {
     }
 
     pub(super) fn footer(&self, file: usize) -> Result<Arc<Footer>> {
-        self.footers[file].clone().map_or_else(|| Footer::read(&self.paths[file]).map(Arc::new), Ok)
+        if let Some(footer) = &self.footers[file] {
+            return Ok(footer.clone());
+        }
+        if let Some((_, footer)) = self.recent.lock().iter().find(|(recent, _)| *recent == file) {
+            return Ok(footer.clone());
+        }
+        let footer = Arc::new(Footer::read(&self.paths[file])?);
+        let mut recent = self.recent.lock();
+        // A footer that a task still reads stays, so that its next row group finds it.
+        recent.retain(|(_, footer)| Arc::strong_count(footer) > 1);
+        recent.push((file, footer.clone()));
+        Ok(footer)
     }
 
     /// The row groups of `files` whose statistics allow a row that passes every predicate.

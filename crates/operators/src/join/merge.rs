@@ -35,7 +35,7 @@ impl Cursor<'_> {
         bound: &[arrow::array::ArrayRef],
         memory: &mut Reservation,
     ) -> Result<Vec<Block>> {
-        let store = memory.task().temporary_store(Residence::Memory);
+        let store = memory.task().named_store("spill", Residence::Memory);
         let mut writer = BlockWriter::new(store.clone());
         while let Some(head) = self.head.take() {
             let compare = comparator(

@@ -120,7 +120,17 @@ impl<'a> FrameFinder<'a> {
                         Some(current) => loaded.insert(current),
                         None => {
                             let (part, keys) = cursor.part_at(*position)?;
-                            loaded.insert((part, comparator(&[comparable(&keys[0])?], &targets, &options)?))
+                            loaded.insert((
+                                part,
+                                comparator(
+                                    &[comparable(&arrow::compute::cast(
+                                        &keys[0],
+                                        batch.columns[column].data_type(),
+                                    )?)?],
+                                    &targets,
+                                    &options,
+                                )?,
+                            ))
                         }
                     };
                 let order = compare(*position - part.start, row);

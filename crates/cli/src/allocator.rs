@@ -1,0 +1,174 @@
+//! The allocator, which is the last line of the memory budget.
+//!
+//! It counts allocations for `spillgate_spill::heap`, so that operators spill, or the query fails, in good
+//! time. It also watches the real RSS: near the budget it returns freed memory to the system, and an
+//! allocation that would still cross the budget ends the process with an error instead.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use mimalloc::MiMalloc;
+use spillgate_engine::{Bytes, Engine};
+use spillgate_spill::{MIB, heap};
+
+/// Smaller allocations are too many to count one by one. They show in the RSS.
+const COUNTED_BYTES: usize = 1024;
+/// A thread looks at the RSS after it has allocated this much.
+const CHECK_INTERVAL: usize = 2 * MIB;
+/// How far the RSS can move between two looks: a huge page for each of a few size classes, and new code.
+const MARGIN: usize = 12 * MIB;
+
+struct Guard {
+    budget: usize,
+    /// The RSS above which freed memory is returned.
+    high_water: usize,
+    statm: Option<File>,
+    page_bytes: usize,
+    engine: Weak<Engine>,
+}
+
+static GUARD: OnceLock<Guard> = OnceLock::new();
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static SINCE_CHECK: Cell<usize> = const { Cell::new(0) };
+    static IS_EXITING_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Holds the process to the engine's budget from now on.
+pub fn enforce(engine: &Arc<Engine>) {
+    let budget = engine.budget();
+    heap::set_limit(budget.usable());
+    // SAFETY: `sysconf` has no preconditions.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let high_water = budget.total - MARGIN - (budget.slots * 2 * CHECK_INTERVAL).max(budget.total / 16);
+    let statm = File::open("/proc/self/statm").ok();
+    let _ = GUARD.set(Guard {
+        budget: budget.total,
+        high_water,
+        statm,
+        page_bytes,
+        engine: Arc::downgrade(engine),
+    });
+}
+
+/// The highest RSS that the process has had.
+pub fn peak_rss() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+    Some(kib.parse::<usize>().ok()? * 1024)
+}
+
+impl Guard {
+    fn rss(&self) -> Option<usize> {
+        let mut text = [0; 96];
+        let length = self.statm.as_ref()?.read_at(&mut text, 0).ok()?;
+        Some(
+            str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse::<usize>().ok()? * self.page_bytes,
+        )
+    }
+
+    /// `bytes` are counted already, but not yet allocated.
+    #[cold]
+    fn check(&self, bytes: usize) {
+        if IS_EXITING_THREAD.get() {
+            return;
+        }
+        // What is allocated and still untouched is not in the RSS yet.
+        let expected = || (self.rss().unwrap_or(0) + bytes).max(heap::allocated() + MARGIN);
+        if expected() > self.high_water {
+            // SAFETY: it may be called at any time outside the allocator itself.
+            unsafe { libmimalloc_sys::mi_collect(true) };
+            if expected() > self.budget - MARGIN / 2 {
+                self.exit(bytes);
+            }
+        }
+        while EXITING.load(Ordering::Relaxed) {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+    }
+
+    fn exit(&self, bytes: usize) {
+        if EXITING.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        IS_EXITING_THREAD.set(true);
+        let held = self.rss().unwrap_or(0);
+        let enough = (held + 4 * bytes).max(self.budget + self.budget / 2).next_multiple_of(64 * MIB) / MIB;
+        let message = format!(
+            "error: one step of the query needs {} at once, on top of {} in use, and the memory budget is {}\n\
+             the cause is a very large row, value or Parquet page; any existing output is unchanged\n\
+             help: raise --memory (spark.driver.memory) to {enough}m or more\n",
+            Bytes(bytes),
+            Bytes(held),
+            Bytes(self.budget)
+        );
+        if let Some(engine) = self.engine.upgrade() {
+            engine.remove_temporary_files();
+        }
+        // SAFETY: the message is valid for its length. Neither call takes a lock that another thread may hold.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+            libc::_exit(crate::FAILURE.into());
+        }
+    }
+}
+
+#[inline]
+fn before_allocating(bytes: usize) {
+    if bytes >= COUNTED_BYTES {
+        heap::add(bytes as isize);
+    }
+    let since_check = SINCE_CHECK.get() + bytes;
+    SINCE_CHECK.set(if since_check < CHECK_INTERVAL { since_check } else { 0 });
+    if since_check >= CHECK_INTERVAL
+        && let Some(guard) = GUARD.get()
+    {
+        guard.check(bytes);
+    }
+}
+
+#[inline]
+fn after_freeing(bytes: usize) {
+    if bytes >= COUNTED_BYTES {
+        heap::add(-(bytes as isize));
+    }
+}
+
+struct Metered;
+
+#[global_allocator]
+static ALLOCATOR: Metered = Metered;
+
+// SAFETY: every call is passed on to mimalloc unchanged, and the counting around it never unwinds.
+unsafe impl GlobalAlloc for Metered {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        before_allocating(layout.size());
+        // SAFETY: the caller's promise.
+        unsafe { MiMalloc.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        before_allocating(layout.size());
+        // SAFETY: the caller's promise.
+        unsafe { MiMalloc.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { MiMalloc.dealloc(pointer, layout) };
+        after_freeing(layout.size());
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        before_allocating(new_size);
+        // SAFETY: the caller's promise.
+        let moved = unsafe { MiMalloc.realloc(pointer, layout, new_size) };
+        after_freeing(layout.size());
+        moved
+    }
+}

@@ -1,0 +1,73 @@
+//! The options of every command that runs the engine, and how such a command starts it.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use spillgate_engine::{Cancellation, Engine, EngineConfig, parse_size};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Engine options")]
+pub struct EngineArgs {
+    /// The peak RSS of the whole process, such as 512m or 2g [default: half of the machine's or container's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<usize>,
+    /// How many tasks run at once [default: every core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    cores: Option<u16>,
+    /// A directory for shuffle and spill files; repeat it for several disks [default: the temporary directory]
+    #[arg(long = "spill-dir", value_name = "DIR")]
+    spill_directories: Vec<PathBuf>,
+    /// Write a Spark event log in this directory
+    #[arg(long, value_name = "DIR")]
+    event_log: Option<PathBuf>,
+    /// A Spark setting, such as spark.sql.adaptive.enabled=false
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    conf: Vec<(String, String)>,
+    /// Serve the web UI and Spark's REST API on this port while running; 0 takes any free one
+    #[arg(long, value_name = "N")]
+    pub ui_port: Option<u16>,
+}
+
+pub fn key_and_value(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().to_owned(), value.to_owned())),
+        _ => Err("it needs a name, an equals sign and a value".to_owned()),
+    }
+}
+
+impl EngineArgs {
+    pub fn config(&self) -> EngineConfig {
+        EngineConfig {
+            memory: self.memory,
+            cores: self.cores.map(usize::from),
+            spill_directories: self.spill_directories.clone(),
+            event_log: self.event_log.clone(),
+            properties: self.conf.iter().cloned().collect(),
+        }
+    }
+}
+
+/// Starts the engine, and holds the process to its budget.
+pub fn start_engine(config: EngineConfig) -> Result<Arc<Engine>, Box<dyn Error>> {
+    let engine = Engine::start(config)?;
+    crate::allocator::enforce(&engine);
+    Ok(engine)
+}
+
+/// Ctrl-C cancels the query, which then cleans up as it fails. If that takes too long, the process just ends.
+pub fn cancel_on_signal(engine: &Arc<Engine>) -> Result<Cancellation, Box<dyn Error>> {
+    const GRACE: std::time::Duration = std::time::Duration::from_secs(3);
+    let (cancellation, mut signals) = (Cancellation::default(), Signals::new([SIGINT, SIGTERM, SIGHUP])?);
+    let (flag, engine) = (cancellation.clone(), engine.clone());
+    std::thread::spawn(move || {
+        signals.forever().next();
+        flag.cancel();
+        std::thread::sleep(GRACE);
+        engine.remove_temporary_files();
+        std::process::exit(crate::FAILURE.into());
+    });
+    Ok(cancellation)
+}

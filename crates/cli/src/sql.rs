@@ -1,0 +1,236 @@
+//! `spillgate sql`: runs a script, and prints or writes its results.
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use spillgate_engine::{Bytes, Cancellation, Destination, Outcome, Rows, Session};
+use spillgate_files::{Format, SaveMode, TableWriter, TextSink};
+use spillgate_sql::ast::Read;
+use spillgate_sql::{StatementKind, parse_script};
+
+use crate::options::{EngineArgs, cancel_on_signal, key_and_value, start_engine};
+use crate::report::{printable, stage_table, with_progress};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum OutputFormat {
+    Parquet,
+    Csv,
+    Json,
+    Table,
+}
+
+/// Run Spark SQL over Parquet, CSV and JSON files, inside a memory budget
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  spillgate sql \"SELECT count(*) FROM parquet.\\`data/orders.parquet\\`\"
+  spillgate sql --table orders=data/orders.parquet --memory 512m --output out --mode overwrite \\
+    \"SELECT /*+ REPARTITION(4, customer_id) */ * FROM orders SORT BY customer_id, order_ts\"
+  spillgate sql --table sales=sales.csv --format json -f report.sql")]
+pub struct Args {
+    /// One statement, or several separated by semicolons
+    #[arg(required_unless_present = "file", conflicts_with = "file", allow_hyphen_values = true, value_parser = not_an_option)]
+    query: Option<String>,
+    /// Read the statements from a file, or with - from standard input
+    #[arg(short, long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Name a file, a directory or a glob as a table
+    #[arg(long = "table", value_name = "NAME=PATH", value_parser = key_and_value)]
+    tables: Vec<(String, String)>,
+    /// Write the last query's rows to this directory, as Spark does, instead of printing them
+    #[arg(long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// [default: parquet with --output, otherwise table]
+    #[arg(long, ignore_case = true)]
+    format: Option<OutputFormat>,
+    /// What to do if the output exists: error, overwrite, append or ignore
+    #[arg(long, default_value = "error", requires = "output")]
+    mode: SaveMode,
+    /// Write a subdirectory for each value of these columns
+    #[arg(long, value_name = "COL,...", value_delimiter = ',', requires = "output")]
+    partition_by: Vec<String>,
+    /// A Spark writer option, such as compression=zstd or sep=;
+    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    options: Vec<(String, String)>,
+    /// Print no table of stages
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+/// A script may start with a `--` comment, but that takes more than one line.
+fn not_an_option(text: &str) -> Result<String, &'static str> {
+    if text.starts_with('-') && !text.contains('\n') {
+        Err("there is no such option")
+    } else {
+        Ok(text.to_owned())
+    }
+}
+
+impl Args {
+    fn script(&self) -> Result<String, Box<dyn Error>> {
+        let Some(path) = &self.file else { return Ok(self.query.clone().unwrap_or_default()) };
+        let text = if path.as_os_str() == "-" {
+            io::read_to_string(io::stdin())
+        } else {
+            std::fs::read_to_string(path)
+        };
+        Ok(text
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?
+            .trim_start_matches('\u{feff}')
+            .to_owned())
+    }
+
+    fn file_format(&self) -> Option<Format> {
+        match self.format? {
+            OutputFormat::Parquet => Some(Format::Parquet),
+            OutputFormat::Csv => Some(Format::Csv),
+            OutputFormat::Json => Some(Format::Json),
+            OutputFormat::Table => None,
+        }
+    }
+
+    fn destination(&self) -> Result<Option<Destination>, Box<dyn Error>> {
+        match (&self.output, self.format) {
+            (None, Some(OutputFormat::Parquet)) => Err("--format parquet needs --output DIR".into()),
+            (Some(_), Some(OutputFormat::Table)) => {
+                Err("--format table is for printing; with --output use parquet, csv or json".into())
+            }
+            (output, _) => Ok(output.clone().map(|path| Destination {
+                path,
+                format: self.file_format().unwrap_or(Format::Parquet),
+                mode: self.mode,
+                options: self.options.iter().cloned().collect(),
+                partition_by: self.partition_by.iter().map(|name| name.trim().to_owned()).collect(),
+                lossless_text: true,
+            })),
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
+    let (script, destination) = (args.script()?, args.destination()?);
+    let engine = start_engine(args.engine.config())?;
+    let cancellation = cancel_on_signal(&engine)?;
+    let ui = args
+        .engine
+        .ui_port
+        .map(|port| spillgate_ui::serve_live(engine.state().clone(), "127.0.0.1", port))
+        .transpose()?;
+    ui.iter().for_each(|server| eprintln!("UI: {}", server.url()));
+
+    let outcome = engine
+        .session()
+        .map_err(Into::into)
+        .and_then(|session| run_script(&args, &session, &script, destination, &cancellation));
+    let log = engine.finish();
+    outcome?;
+    let did_work = engine.state().read().stages.len() > 1 || args.output.is_some();
+    if !args.quiet && (did_work || engine.state().read().totals.metrics.spilled()) {
+        eprint!("{}", stage_table(&engine, 0));
+    }
+    if let Some(path) = log?.filter(|_| !args.quiet) {
+        eprintln!("Event log: {}", path.display());
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_script(
+    args: &Args,
+    session: &Session,
+    script: &str,
+    destination: Option<Destination>,
+    cancellation: &Cancellation,
+) -> Result<(), Box<dyn Error>> {
+    let mut warned = std::collections::HashSet::new();
+    let mut warn = |key: &str| {
+        if warned.insert(key.to_owned()) {
+            eprintln!("warning: {} has no effect here", printable(key));
+        }
+    };
+    session.ignored_settings().iter().for_each(|key| warn(key));
+    for (name, path) in &args.tables {
+        session.with_planner(|planner| {
+            planner.register(name, Read { paths: vec![path.clone()], ..Read::default() })
+        });
+    }
+    let statements = parse_script(script)?;
+    let written = statements.iter().rposition(|statement| matches!(statement.kind, StatementKind::Query(_)));
+    if statements.is_empty() || (destination.is_some() && written.is_none()) {
+        return Err("there is no query to run".into());
+    }
+    let engine = session.engine();
+    for (index, statement) in statements.iter().enumerate() {
+        let rows = match (with_progress(engine, || session.execute(statement, cancellation))?, &destination) {
+            (Outcome::Query(query), Some(destination)) if Some(index) == written => {
+                let result = with_progress(engine, || {
+                    session.write(&query, destination, &statement.text, cancellation)
+                });
+                let path = destination.path.display();
+                match result.map_err(|error| {
+                    format!("{error}\nnothing was written to {path}, and the temporary files were removed")
+                })? {
+                    _ if args.quiet => {}
+                    Some(all) => eprintln!(
+                        "Wrote {} rows to {path}: {} in {} files.",
+                        all.rows,
+                        Bytes(all.bytes as usize),
+                        all.files
+                    ),
+                    None => eprintln!("{path} exists, so nothing was written."),
+                }
+                continue;
+            }
+            (Outcome::Query(query), _) => {
+                with_progress(engine, || session.collect(&query, &statement.text, cancellation))?
+            }
+            (Outcome::Rows(plan), _)
+                if matches!(statement.kind, StatementKind::Explain(_)) && args.file_format().is_none() =>
+            {
+                for batch in plan.batches() {
+                    let text = arrow::util::display::array_value_to_string(batch?.column(0), 0)?;
+                    let _ = write!(io::stdout(), "{}", printable(&text));
+                }
+                continue;
+            }
+            (Outcome::Rows(rows), _) => rows,
+            (Outcome::Ignored(key), _) => {
+                warn(&key);
+                continue;
+            }
+            (Outcome::Done, _) => continue,
+        };
+        match print(args, &rows, &session.time_zone(), cancellation) {
+            Err(spillgate_engine::Error::Files(error)) if error.is_broken_pipe() => {}
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+fn print(
+    args: &Args,
+    rows: &Rows,
+    time_zone: &str,
+    cancellation: &Cancellation,
+) -> spillgate_engine::Result<()> {
+    let mut batches = rows.batches().map(|batch| cancellation.check().map_err(Into::into).and(batch));
+    let stdout = io::stdout().lock();
+    match args.file_format().filter(|format| *format != Format::Parquet) {
+        Some(format) => {
+            let options = std::iter::once(("timeZone".to_owned(), time_zone.to_owned()))
+                .chain(args.options.iter().cloned());
+            let mut writer = TextSink::lossless(format, options.collect(), rows.schema())?.writer(stdout)?;
+            batches.try_for_each(|batch| Ok::<_, spillgate_engine::Error>(writer.write(&batch?)?))?;
+            drop(writer.finish()?);
+        }
+        None => {
+            let mut writer = TableWriter::new(stdout, rows.schema(), time_zone)?;
+            batches.try_for_each(|batch| Ok::<_, spillgate_engine::Error>(writer.write(&batch?)?))?;
+            drop(writer.finish()?);
+        }
+    }
+    Ok(())
+}

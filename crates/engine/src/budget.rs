@@ -1,0 +1,88 @@
+//! Divides the process's memory budget, as Spark divides an executor's heap.
+//!
+//! ```text
+//! budget = reserved (code, stacks, the allocator's slack) + usable
+//! usable = pool (usable x spark.memory.fraction) + the rest (batches in flight, plans, servers)
+//! ```
+
+use std::fs;
+
+use spillgate_spill::{Bytes, MIB};
+
+use crate::{Error, Result};
+
+const RESERVED: usize = 56 * MIB;
+/// The least usable memory with which a task is sure to make progress.
+const MIN_PER_TASK: usize = 40 * MIB;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// The bound on the process's peak RSS.
+    pub total: usize,
+    pub pool: usize,
+    /// How many tasks run at once: the cores asked for, or fewer if the budget is too small for them.
+    pub slots: usize,
+    fraction: f64,
+}
+
+impl Budget {
+    pub const FLOOR: usize = RESERVED + MIN_PER_TASK;
+
+    pub(crate) fn new(total: usize, cores: usize, fraction: f64) -> Result<Self> {
+        if total < Self::FLOOR {
+            return Err(Error::Setting(format!(
+                "a memory budget of {} is below the floor of {}: the program takes {}, and one task needs {}\n\
+                 help: raise --memory (spark.driver.memory) to {}m or more",
+                Bytes(total),
+                Bytes(Self::FLOOR),
+                Bytes(RESERVED),
+                Bytes(MIN_PER_TASK),
+                Self::FLOOR / MIB
+            )));
+        }
+        let usable = total - RESERVED;
+        Ok(Self {
+            total,
+            pool: (usable as f64 * fraction) as usize,
+            slots: cores.clamp(1, usable / MIN_PER_TASK),
+            fraction,
+        })
+    }
+
+    /// What may be allocated between two batches.
+    pub fn usable(&self) -> usize {
+        self.total - RESERVED
+    }
+
+    /// The budget whose pool is `bytes` larger.
+    pub(crate) fn total_for_more(&self, bytes: usize) -> usize {
+        self.total + (bytes as f64 / self.fraction) as usize
+    }
+}
+
+/// Half of what the machine or the container allows.
+pub fn default_memory() -> usize {
+    let number = |text: &str| text.split_whitespace().find_map(|word| word.parse::<usize>().ok());
+    let read = |path: &str| number(&fs::read_to_string(path).ok()?);
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = std::path::Path::new(groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/"));
+    let unified =
+        own.ancestors().filter_map(|group| read(&format!("/sys/fs/cgroup{}/memory.max", group.display())));
+    let others =
+        [read("/proc/meminfo").map(|kib| kib * 1024), read("/sys/fs/cgroup/memory/memory.limit_in_bytes")];
+    unified.chain(others.into_iter().flatten()).min().map_or(2048 * MIB, |allowed| allowed / 2)
+}
+
+/// Reads a size such as `512m`, `2g`, `1.5GB` or `512MiB`. Units are binary, as in Spark; none means bytes.
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(|c: char| c.is_alphabetic()).unwrap_or(lower.len()));
+    let units =
+        [["", "b", "bytes"], ["k", "kb", "kib"], ["m", "mb", "mib"], ["g", "gb", "gib"], ["t", "tb", "tib"]];
+    match (number.trim().parse::<f64>(), units.iter().position(|names| names.contains(&unit))) {
+        (Ok(number), Some(power)) if number >= 0.0 => {
+            Ok((number * (1u64 << (10 * power)) as f64).min(1e18) as usize)
+        }
+        _ => Err(format!("'{}' is not a size; write one such as 512m, 2g or 512MiB", text.escape_debug())),
+    }
+}

@@ -1,0 +1,89 @@
+//! What can go wrong with a query, and what to do about it.
+
+use spillgate_spill::{Bytes, Error as TaskError, MIB};
+
+use crate::Budget;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An error that has one of Spark's classes, from planning or from evaluating a row.
+    #[error(transparent)]
+    Sql(#[from] spillgate_sql::Error),
+
+    #[error(transparent)]
+    Files(#[from] spillgate_files::Error),
+
+    #[error(transparent)]
+    Events(#[from] spillgate_events::Error),
+
+    #[error("{0}")]
+    Setting(String),
+
+    #[error("{cause}\nhelp: {help}")]
+    Resources { cause: TaskError, help: String },
+
+    #[error(transparent)]
+    Task(TaskError),
+}
+
+impl Error {
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Task(TaskError::Cancelled))
+    }
+
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self, Self::Task(TaskError::Unsupported(_)))
+    }
+
+    pub(crate) fn from_task(cause: TaskError, budget: &Budget) -> Self {
+        let raise_to = |bytes: usize| {
+            let rounded = bytes.max(budget.total + budget.total / 2).next_multiple_of(64 * MIB);
+            format!(
+                "raise --memory (spark.driver.memory) from {} to {}m or more",
+                Bytes(budget.total),
+                rounded / MIB
+            )
+        };
+        let help = match &cause {
+            TaskError::OutOfMemory { needed, available, .. } => {
+                raise_to(budget.total_for_more(2 * needed - (*available).min(*needed)))
+            }
+            TaskError::OverBudget { held, .. } => raise_to(2 * held),
+            TaskError::DiskFull { .. } => {
+                "free some space, or add a directory on another disk with --spill-dir".to_owned()
+            }
+            _ => return cause.into(),
+        };
+        Self::Resources { cause, help }
+    }
+}
+
+impl From<TaskError> for Error {
+    fn from(error: TaskError) -> Self {
+        let ours = match &error {
+            TaskError::External(cause) => spillgate_sql::Error::find(cause.as_ref()).cloned(),
+            TaskError::Arrow(cause) => spillgate_sql::Error::find(cause).cloned(),
+            _ => None,
+        };
+        match (ours, error) {
+            (Some(error), _) => Self::Sql(error),
+            (None, TaskError::External(cause)) if cause.is::<spillgate_files::Error>() => {
+                Self::Files(*cause.downcast().expect("its type was just checked"))
+            }
+            (None, other) => Self::Task(other),
+        }
+    }
+}
+
+/// Carries another crate's error through a task.
+pub(crate) trait InTask<T> {
+    fn in_task(self) -> spillgate_spill::Result<T>;
+}
+
+impl<T, E: std::error::Error + Send + Sync + 'static> InTask<T> for Result<T, E> {
+    fn in_task(self) -> spillgate_spill::Result<T> {
+        self.map_err(TaskError::external)
+    }
+}

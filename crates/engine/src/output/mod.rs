@@ -1,0 +1,9 @@
+//! Where the last stage of a query sends its rows.
+
+mod files;
+mod rows;
+mod writer;
+
+pub use files::{Destination, Written};
+pub use rows::Rows;
+pub(crate) use rows::Stored;

@@ -1,0 +1,365 @@
+//! Compiles expressions over columns that may be coded.
+//!
+//! A column or a struct field that is only passed on keeps its codes. Part of an expression that reads one
+//! coded column becomes a lookup by code. Whatever else an expression reads is decoded first.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{nullif, prep_null_mask_filter};
+use arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchema, DataFusionError, ScalarValue};
+use datafusion_expr::execution_props::ExecutionProps;
+use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion_expr::{Expr, ExprSchemable, Subquery};
+use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
+use spillgate_columns::{Coding, adapt};
+use spillgate_spill::{Batch, Error, Residence, Result};
+
+use super::dictionary::Lookup;
+use super::{Column, Relation};
+use crate::error::InTask;
+use crate::run::Run;
+
+/// A column, or a field of a struct column at any depth.
+#[derive(Clone, PartialEq)]
+pub(super) struct Path {
+    pub column: usize,
+    fields: Vec<usize>,
+}
+
+impl Path {
+    pub fn of(expr: &Expr, schema: &DFSchema, columns: &[Column]) -> Option<(Path, Column)> {
+        match expr {
+            Expr::Alias(alias) => Self::of(&alias.expr, schema, columns),
+            Expr::Column(name) => schema
+                .maybe_index_of_column(name)
+                .map(|column| (Path { column, fields: Vec::new() }, columns[column].clone())),
+            Expr::ScalarFunction(call) if call.name() == "get_field" => call.args[1..].iter().try_fold(
+                Self::of(&call.args[0], schema, columns)?,
+                |(mut path, parent), name| {
+                    let DataType::Struct(fields) = &parent.data_type else { return None };
+                    let (index, field) = fields.find(name.as_literal()?.try_as_str()??)?;
+                    path.fields.push(index);
+                    Some((
+                        path,
+                        Column {
+                            data_type: field.data_type().clone(),
+                            coding: parent.coding.child(index).clone(),
+                        },
+                    ))
+                },
+            ),
+            _ => None,
+        }
+    }
+
+    fn read(&self, batch: &Batch) -> Result<ArrayRef> {
+        self.fields.iter().try_fold(batch.columns[self.column].clone(), |parent, &index| {
+            let field = parent.as_struct().column(index);
+            Ok(match parent.nulls() {
+                Some(nulls) => nullif(field, &BooleanArray::new(!nulls.inner(), None))?,
+                None => field.clone(),
+            })
+        })
+    }
+}
+
+enum Input {
+    Decoded(Path, Column),
+    LookedUp(Path, Lookup),
+}
+
+enum Output {
+    Passed(Path),
+    Computed(Arc<dyn PhysicalExpr>),
+}
+
+/// Whether an output may stay coded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Any,
+    /// Codes are fine if they are equal and ordered as their values are. Floats' are not: -0.0 equals 0.0.
+    Key,
+    Values,
+}
+
+impl Form {
+    fn allows(self, column: &Column) -> bool {
+        let exact = matches!(column.coding, Coding::Codes(_)) && !column.data_type.is_floating();
+        self == Self::Any || column.coding.is_plain() || (self == Self::Key && exact)
+    }
+}
+
+pub(super) struct Evaluator {
+    pub columns: Vec<Column>,
+    inputs: Vec<Input>,
+    input_schema: SchemaRef,
+    outputs: Vec<Output>,
+}
+
+impl Evaluator {
+    pub fn evaluate(&self, batch: &Batch) -> Result<Batch> {
+        let input = |input: &Input| match input {
+            Input::Decoded(path, column) => column.decode(&path.read(batch)?),
+            Input::LookedUp(path, lookup) => lookup.apply(&path.read(batch)?),
+        };
+        let inputs = record_batch(
+            &self.input_schema,
+            self.inputs.iter().map(input).collect::<Result<_>>()?,
+            batch.rows,
+        )?;
+        let output = |(output, column): (&Output, &Column)| match output {
+            Output::Passed(path) => path.read(batch),
+            Output::Computed(expr) => Ok(adapt(&compute(expr, &inputs)?, &column.data_type)?),
+        };
+        Ok(Batch::new(self.outputs.iter().zip(&self.columns).map(output).collect::<Result<_>>()?, batch.rows))
+    }
+
+    /// The only output, as a filter: null is false.
+    pub fn test(&self, batch: &Batch) -> Result<BooleanArray> {
+        let result = adapt(&self.evaluate(batch)?.columns[0], &DataType::Boolean)?;
+        Ok(if result.null_count() > 0 {
+            prep_null_mask_filter(result.as_boolean())
+        } else {
+            result.as_boolean().clone()
+        })
+    }
+}
+
+fn record_batch(schema: &SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        arrays,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
+}
+
+fn compute(expr: &Arc<dyn PhysicalExpr>, inputs: &RecordBatch) -> Result<ArrayRef> {
+    expr.evaluate(inputs).and_then(|value| value.into_array_of_size(inputs.num_rows())).in_task()
+}
+
+pub(super) fn physical(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+    create_physical_expr(expr, schema, &ExecutionProps::new(), &PhysicalPlanningContext::default()).in_task()
+}
+
+fn input_name(index: usize) -> String {
+    format!("#{index}")
+}
+
+fn input_column(index: usize) -> Expr {
+    Expr::Column(datafusion_common::Column::new_unqualified(input_name(index)))
+}
+
+fn input_schema<'a>(types: impl Iterator<Item = &'a DataType>) -> Result<DFSchema> {
+    let fields =
+        types.enumerate().map(|(index, data_type)| Field::new(input_name(index), data_type.clone(), true));
+    DFSchema::from_unqualified_fields(fields.collect(), Default::default()).in_task()
+}
+
+/// Views and large types become the plain ones that packed rows hold.
+pub(super) fn plain_type(data_type: &DataType) -> DataType {
+    let plain = |field: &Field| Arc::new(field.clone().with_data_type(plain_type(field.data_type())));
+    match data_type {
+        DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
+        DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
+        DataType::Dictionary(_, values) => plain_type(values),
+        DataType::List(element) | DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
+            DataType::List(plain(element))
+        }
+        DataType::Map(entries, sorted) => DataType::Map(plain(entries), *sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| plain(field)).collect()),
+        other => other.clone(),
+    }
+}
+
+struct Compiler<'a> {
+    schema: &'a DFSchema,
+    columns: &'a [Column],
+    /// Dictionaries with more entries than this are not worth a lookup table.
+    max_entries: usize,
+    inputs: Vec<Input>,
+}
+
+impl Compiler<'_> {
+    /// Makes `expr` read the compiler's inputs in place of the relation's columns.
+    fn rewrite(&mut self, expr: Expr) -> Result<Expr> {
+        let rewritten = expr.transform_down(|expr| {
+            let input = match Path::of(&expr, self.schema, self.columns) {
+                Some((path, column)) => Input::Decoded(path, column),
+                None => match self.lookup(&expr) {
+                    Some(lookup) => lookup,
+                    None => return Ok(Transformed::no(expr)),
+                },
+            };
+            let same = |other: &Input| matches!((other, &input), (Input::Decoded(a, _), Input::Decoded(b, _)) if a == b);
+            let index = self.inputs.iter().position(same).unwrap_or(self.inputs.len());
+            if index == self.inputs.len() {
+                self.inputs.push(input);
+            }
+            Ok(Transformed::new(input_column(index), true, TreeNodeRecursion::Jump))
+        });
+        Ok(rewritten.in_task()?.data)
+    }
+
+    fn lookup(&self, expr: &Expr) -> Option<Input> {
+        let (mut source, mut usable) = (None::<(Path, Column)>, true);
+        let visit = |part: &Expr| {
+            if let Some((path, column)) = Path::of(part, self.schema, self.columns) {
+                usable = matches!(column.coding, Coding::Codes(_))
+                    && source.as_ref().is_none_or(|(other, _)| *other == path);
+                source = Some((path, column));
+                return Ok(if usable { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Stop });
+            }
+            usable = !part.is_volatile_node() && !matches!(part, Expr::Lambda(_) | Expr::LambdaVariable(_));
+            Ok(if usable { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
+        };
+        expr.apply(visit).ok()?;
+        let (path, column) = source.filter(|_| usable)?;
+        let Coding::Codes(dictionary) = &column.coding else { return None };
+        if dictionary.len() > self.max_entries {
+            return None;
+        }
+        let lookup = Lookup::new(dictionary, |values| {
+            let expr = Compiler { max_entries: 0, inputs: Vec::new(), ..*self }.rewrite(expr.clone())?;
+            let (schema, rows) = (input_schema(std::iter::once(&column.data_type))?, values.len());
+            compute(&physical(&expr, &schema)?, &record_batch(schema.inner(), vec![values], rows)?)
+        });
+        Some(Input::LookedUp(path, lookup?))
+    }
+}
+
+impl Run<'_> {
+    /// `rows` is about how many rows the expressions will see.
+    pub(super) fn compile(
+        &self,
+        exprs: &[(Expr, Form)],
+        schema: &DFSchema,
+        columns: &[Column],
+        rows: usize,
+    ) -> Result<Evaluator> {
+        let mut compiler = Compiler { schema, columns, max_entries: rows / 2, inputs: Vec::new() };
+        let mut planned = Vec::new();
+        for (expr, form) in exprs {
+            planned.push(match Path::of(expr, schema, columns).filter(|(_, column)| form.allows(column)) {
+                Some((path, column)) => (Ok(path), column),
+                None => {
+                    let column = Column::plain(&plain_type(&expr.get_type(schema).in_task()?));
+                    (Err(compiler.rewrite(self.without_subqueries(expr.clone().unalias())?)?), column)
+                }
+            });
+        }
+        let inputs = compiler.inputs;
+        let schema = input_schema(inputs.iter().map(|input| match input {
+            Input::Decoded(_, column) => &column.data_type,
+            Input::LookedUp(_, lookup) => lookup.data_type(),
+        }))?;
+        let (outputs, columns): (Vec<_>, _) = planned.into_iter().unzip();
+        let output = |planned: Result<Path, Expr>| {
+            planned.map(Output::Passed).or_else(|expr| physical(&expr, &schema).map(Output::Computed))
+        };
+        let outputs = outputs.into_iter().map(output).collect::<Result<_>>()?;
+        Ok(Evaluator { columns, inputs, input_schema: schema.inner().clone(), outputs })
+    }
+
+    pub(super) fn evaluator(
+        &self,
+        input: &Relation,
+        schema: &DFSchema,
+        exprs: &[(Expr, Form)],
+    ) -> Result<Evaluator> {
+        self.compile(exprs, schema, &input.columns, input.total().rows)
+    }
+
+    /// Replaces the relation's columns with `exprs`.
+    pub(super) fn project(
+        &self,
+        input: Relation,
+        schema: &DFSchema,
+        exprs: &[(Expr, Form)],
+    ) -> Result<Relation> {
+        let evaluator = self.evaluator(&input, schema, exprs)?;
+        let unchanged = |output: &Output| match output {
+            Output::Passed(Path { column, fields }) if fields.is_empty() => Some(*column),
+            _ => None,
+        };
+        if let Some(columns) = evaluator.outputs.iter().map(unchanged).collect::<Option<Vec<_>>>() {
+            return Ok(input.select(&columns));
+        }
+        let node = self.node("Project", listed(exprs.iter().map(|(expr, _)| expr)), &[&input.node]);
+        Ok(input.map(node, evaluator.columns.clone(), move |batch, emit| {
+            let batch = evaluator.evaluate(&batch)?;
+            if batch.bytes() > 4 * spillgate_spill::BATCH_BYTES {
+                batch.emit_in_slices(emit)
+            } else {
+                emit(batch)
+            }
+        }))
+    }
+
+    /// Adds a column for each of `exprs` that is not one already, and returns where each is.
+    pub(super) fn with_columns(
+        &self,
+        input: Relation,
+        schema: &DFSchema,
+        exprs: &[(Expr, Form)],
+    ) -> Result<(Relation, Vec<usize>)> {
+        let mut all: Vec<(Expr, Form)> =
+            schema.columns().into_iter().map(|column| (column.into(), Form::Any)).collect();
+        let mut position = |wanted: &(Expr, Form)| match Path::of(&wanted.0, schema, &input.columns) {
+            Some((path, column)) if path.fields.is_empty() && wanted.1.allows(&column) => path.column,
+            _ => all.iter().position(|other| other == wanted).unwrap_or_else(|| {
+                all.push(wanted.clone());
+                all.len() - 1
+            }),
+        };
+        let positions = exprs.iter().map(&mut position).collect();
+        Ok((self.project(input, schema, &all)?, positions))
+    }
+
+    /// Runs each scalar subquery, and puts its value in its place.
+    fn without_subqueries(&self, expr: Expr) -> Result<Expr> {
+        let mut failure = None;
+        let replaced = expr.transform_down(|expr| match &expr {
+            Expr::ScalarSubquery(subquery) => match self.scalar(subquery) {
+                Ok(value) => Ok(Transformed::yes(Expr::Literal(value, None))),
+                Err(error) => Err(DataFusionError::Execution(failure.insert(error).to_string())),
+            },
+            _ => Ok(Transformed::no(expr)),
+        });
+        failure.map_or_else(|| Ok(replaced.in_task()?.data), Err)
+    }
+
+    fn scalar(&self, subquery: &Subquery) -> Result<ScalarValue> {
+        let stored = self.store(self.lower(&subquery.subquery)?, "Subquery", Residence::Memory, None)?;
+        if stored.rows() > 1 {
+            let message = "More than one row returned by a subquery used as an expression.";
+            return Err(Error::external(spillgate_sql::Error::runtime(
+                "SCALAR_SUBQUERY_TOO_MANY_ROWS",
+                message,
+            )));
+        }
+        let column = &stored.columns[0];
+        match stored.partitions.iter().find_map(|(_, blocks)| blocks.first()) {
+            Some(block) => {
+                ScalarValue::try_from_array(&column.decode(&stored.read(block, &[0])?.columns[0])?, 0)
+            }
+            None => ScalarValue::try_from(&column.data_type),
+        }
+        .in_task()
+    }
+}
+
+pub(super) fn in_form<'a>(exprs: impl IntoIterator<Item = &'a Expr>, form: Form) -> Vec<(Expr, Form)> {
+    exprs.into_iter().map(|expr| (expr.clone(), form)).collect()
+}
+
+/// The items in brackets, as a plan shows them.
+pub(super) fn listed(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    format!("[{}]", joined(items))
+}
+
+pub(super) fn joined(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    items.into_iter().take(64).map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

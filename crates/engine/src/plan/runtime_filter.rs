@@ -1,0 +1,86 @@
+//! Filters made from one side of a join, and pushed down to the scan of the other.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::datatypes::FieldRef;
+use spillgate_columns::{Comparison, Predicate, adapt};
+use spillgate_operators::join::KeyFilter;
+use spillgate_spill::SharedReservation;
+
+use super::Relation;
+use crate::run::{Fix, Run};
+
+/// A filter that has passed most of this many rows is not applied again.
+const TRIAL_ROWS: usize = 1 << 17;
+
+pub(super) struct Keys {
+    pub filter: KeyFilter,
+    pub count: usize,
+    pub _memory: SharedReservation,
+}
+
+#[derive(Clone)]
+pub(super) struct RuntimeFilter {
+    pub column: usize,
+    pub keys: Arc<Keys>,
+}
+
+impl RuntimeFilter {
+    /// The filters whose column `source` can find below an operator, on that column.
+    pub fn moved(filters: &[Self], source: impl Fn(usize) -> Option<usize>) -> Vec<Self> {
+        filters
+            .iter()
+            .filter_map(|filter| Some(Self { column: source(filter.column)?, keys: filter.keys.clone() }))
+            .collect()
+    }
+
+    /// The keys' range, for pruning row groups.
+    pub fn predicates(&self, field: &FieldRef) -> impl Iterator<Item = Predicate> {
+        let (min, max) = self.keys.filter.range();
+        [(Comparison::AtLeast, min), (Comparison::AtMost, max)].into_iter().filter_map(
+            |(comparison, bound)| {
+                let value =
+                    adapt(&(Arc::new(Int64Array::from(vec![bound])) as ArrayRef), field.data_type()).ok()?;
+                Some(Predicate { column: field.name().clone(), comparison, value })
+            },
+        )
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn apply_runtime_filters(
+        &self,
+        mut relation: Relation,
+        filters: &[RuntimeFilter],
+    ) -> Relation {
+        let mut filters = filters.to_vec();
+        filters.reverse();
+        for RuntimeFilter { column, keys } in filters {
+            let node = self.node("Filter", format_args!("might_contain(column {column})"), &[&relation.node]);
+            self.applied(
+                &node,
+                Fix::LessData,
+                format!("drops rows that match none of the {} keys on the join's other side", keys.count),
+            );
+            let (columns, seen, passed) =
+                (relation.columns.clone(), AtomicUsize::new(0), AtomicUsize::new(0));
+            let key = columns[column].clone();
+            relation = relation.map(node, columns, move |batch, emit| {
+                let so_far = seen.load(Relaxed);
+                if so_far >= TRIAL_ROWS && passed.load(Relaxed) > so_far / 4 * 3 {
+                    return emit(batch);
+                }
+                let Some(present) = keys.filter.test(&key.decode(&batch.columns[column])?)? else {
+                    return emit(batch);
+                };
+                let kept = batch.filter(&present)?;
+                seen.fetch_add(batch.rows, Relaxed);
+                passed.fetch_add(kept.rows, Relaxed);
+                emit(kept)
+            });
+        }
+        relation
+    }
+}

@@ -1,0 +1,115 @@
+//! The physical plan as users see it: Spark's operator names, their metrics, and the fixes applied to them.
+
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use spillgate_events::{AppliedFix, MetricKind, Operator, PlanMetric};
+
+use super::Run;
+
+/// Longer arguments are cut, since the plan is logged again after every stage.
+const MAX_ARGUMENT_CHARS: usize = 400;
+
+pub(crate) struct MemoryMetrics {
+    pub spill: PlanMetric,
+    pub peak: PlanMetric,
+}
+
+pub(crate) struct Node {
+    pub name: &'static str,
+    arguments: String,
+    pub children: Vec<Arc<Node>>,
+    pub rows: PlanMetric,
+    pub memory: Option<MemoryMetrics>,
+    /// The stage that ends here, once it has run.
+    pub stage: Mutex<Option<u32>>,
+    notes: Mutex<Vec<AppliedFix>>,
+}
+
+impl Run<'_> {
+    pub fn node(&self, name: &'static str, arguments: impl Display, children: &[&Arc<Node>]) -> Arc<Node> {
+        let recorder = &self.engine.recorder;
+        let holds_memory = name.ends_with("Join")
+            || name.ends_with("Aggregate")
+            || matches!(name, "Sort" | "Window" | "TakeOrderedAndProject");
+        let memory = holds_memory.then(|| MemoryMetrics {
+            spill: recorder.new_metric("spill size", MetricKind::Size),
+            peak: recorder.new_metric("peak memory", MetricKind::Size),
+        });
+        let mut arguments = arguments.to_string().replace(char::is_control, " ");
+        if let Some((cut, _)) = arguments.char_indices().nth(MAX_ARGUMENT_CHARS) {
+            arguments.replace_range(cut.., "...");
+        }
+        Arc::new(Node {
+            name,
+            arguments,
+            children: children.iter().map(|&child| child.clone()).collect(),
+            rows: recorder.new_metric("number of output rows", MetricKind::Sum),
+            memory,
+            stage: Mutex::default(),
+            notes: Mutex::default(),
+        })
+    }
+}
+
+impl Node {
+    pub(super) fn note(&self, applied: AppliedFix) {
+        self.notes.lock().push(applied);
+    }
+
+    fn description(&self) -> String {
+        format!("{} {}", self.name, self.arguments).trim_end().to_owned()
+    }
+
+    pub(super) fn contains(&self, other: &Arc<Node>) -> bool {
+        self.children.iter().any(|child| Arc::ptr_eq(child, other) || child.contains(other))
+    }
+
+    /// The stages whose output this node reads.
+    pub(super) fn parent_stages(&self) -> Vec<u32> {
+        let of_child =
+            |child: &Arc<Node>| child.stage.lock().map_or_else(|| child.parent_stages(), |stage| vec![stage]);
+        self.children.iter().flat_map(of_child).collect()
+    }
+
+    /// The main operators of the stage that ends here, in the order that rows meet them.
+    pub(super) fn stage_steps(&self, steps: &mut Vec<&'static str>) {
+        self.children
+            .iter()
+            .filter(|child| child.stage.lock().is_none())
+            .for_each(|child| child.stage_steps(steps));
+        if !matches!(self.name, "Project" | "Filter" | "AQEShuffleRead") && !steps.contains(&self.name) {
+            steps.push(self.name);
+        }
+    }
+
+    pub(super) fn operator(&self) -> Operator {
+        let memory = self.memory.iter().flat_map(|memory| [memory.spill.clone(), memory.peak.clone()]);
+        Operator {
+            name: self.name.to_owned(),
+            description: self.description(),
+            children: self.children.iter().map(|child| child.operator()).collect(),
+            metrics: std::iter::once(self.rows.clone()).chain(memory).collect(),
+        }
+    }
+
+    /// The tree, drawn as Spark draws it.
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        self.draw("", "", &mut text);
+        text
+    }
+
+    fn draw(&self, first_indent: &str, indent: &str, text: &mut String) {
+        let _ = writeln!(text, "{first_indent}{}", self.description());
+        for AppliedFix { fix, reason } in self.notes.lock().iter() {
+            let _ = writeln!(text, "{indent}   [fix: {fix}] {reason}");
+        }
+        for (index, child) in self.children.iter().enumerate() {
+            let (branch, below) =
+                if index + 1 == self.children.len() { ("+- ", "   ") } else { (":- ", ":  ") };
+            child.draw(&format!("{indent}{branch}"), &format!("{indent}{below}"), text);
+        }
+    }
+}

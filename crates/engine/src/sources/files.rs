@@ -1,0 +1,102 @@
+//! A set of Parquet, CSV or JSON files, with the columns that their directories' names give.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use spillgate_columns::ParquetTable;
+use spillgate_files::{Format, Listing, Options, TextSource, list};
+use spillgate_sql::ast::Read;
+use spillgate_sql::{Error, Result};
+
+use crate::plan::row_width;
+
+pub(crate) enum Contents {
+    Parquet(Arc<ParquetTable>),
+    Text(TextSource),
+}
+
+pub(crate) struct FileTable {
+    pub format: Format,
+    pub location: String,
+    pub listing: Listing,
+    pub contents: Contents,
+    /// The columns in the files, then the partition columns.
+    pub schema: SchemaRef,
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    Error::analysis("FAILED_READ_FILE.NO_HINT", error.to_string())
+}
+
+impl FileTable {
+    /// With no format named, it is found from the files, and so are a text file's header, separator and types.
+    pub fn open(read: &Read, time_zone: Option<&str>, threads: usize) -> Result<Self> {
+        let mut options: Options = read.options.clone().into_iter().collect();
+        let listing =
+            list(&read.paths, &mut options, read.schema.as_deref()).map_err(|error| match error {
+                _ if error.is_not_found() => Error::analysis("PATH_NOT_FOUND", error.to_string()),
+                other => unreadable(other),
+            })?;
+        if listing.files.is_empty() && read.schema.is_none() {
+            let message =
+                format!("there are no data files in {}, so it has no schema", read.paths.join(", "));
+            return Err(Error::analysis("UNABLE_TO_INFER_SCHEMA", message));
+        }
+        let format = if read.format.is_empty() { listing.format() } else { read.format.parse() }
+            .map_err(unreadable)?;
+        let partitions = listing.partitions.schema();
+        let in_files = |field: &&FieldRef| {
+            !partitions.fields().iter().any(|other| other.name().eq_ignore_ascii_case(field.name()))
+        };
+        let given: Option<Vec<FieldRef>> =
+            read.schema.as_ref().map(|schema| schema.fields().iter().filter(in_files).cloned().collect());
+        let (fields, contents) = if format == Format::Parquet {
+            // Schemas are always merged.
+            options.take("mergeSchema");
+            options.finish("Parquet").map_err(unreadable)?;
+            let table = ParquetTable::open(listing.files.iter().map(|file| file.path.clone()).collect())
+                .map_err(unreadable)?;
+            let fields = given.unwrap_or_else(|| table.fields().iter().filter(in_files).cloned().collect());
+            (fields, Contents::Parquet(Arc::new(table)))
+        } else {
+            if let Some(zone) = time_zone {
+                options.set_default("timeZone", zone);
+            }
+            let source = match read.format.is_empty() {
+                true => TextSource::detect(format, options, &listing.files, threads),
+                false => TextSource::open(
+                    format,
+                    options,
+                    &listing.files,
+                    given.map(|fields| Arc::new(Schema::new(fields))),
+                    threads,
+                ),
+            };
+            let source = source.map_err(unreadable)?;
+            (source.schema().fields().iter().filter(in_files).cloned().collect(), Contents::Text(source))
+        };
+        // As in Spark, any column may be null: a file can lack it, or be joined by one that does.
+        let optional = |field: &FieldRef| {
+            Arc::new(field.as_ref().clone().with_nullable(field.is_nullable() || read.schema.is_some()))
+        };
+        let schema =
+            Arc::new(Schema::new(fields.iter().chain(partitions.fields()).map(optional).collect::<Vec<_>>()));
+        Ok(Self { format, location: read.paths.join(", "), listing, contents, schema })
+    }
+
+    /// The number of columns that are in the files.
+    pub fn stored_columns(&self) -> usize {
+        self.schema.fields().len() - self.listing.partitions.num_columns()
+    }
+
+    /// Exact for Parquet, and a guess for text.
+    pub fn rows(&self) -> usize {
+        match &self.contents {
+            Contents::Parquet(table) => table.rows(),
+            Contents::Text(_) => {
+                let bytes: u64 = self.listing.files.iter().map(|file| file.size).sum();
+                bytes as usize / row_width(self.schema.fields().iter().map(|field| field.data_type())) + 1
+            }
+        }
+    }
+}

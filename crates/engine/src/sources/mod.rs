@@ -1,0 +1,110 @@
+//! The leaves of a plan: files, rows in memory, ranges and cached tables.
+
+mod cache;
+mod files;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+pub(crate) use cache::CachedTable;
+use datafusion_common::Result;
+use datafusion_expr::{Expr, TableProviderFilterPushDown, TableSource};
+pub(crate) use files::{Contents, FileTable};
+use parking_lot::Mutex;
+use spillgate_sql::ast::Read;
+use spillgate_sql::{Estimate, Sources};
+
+pub(crate) enum Table {
+    Files(Arc<FileTable>),
+    Local { schema: SchemaRef, batches: Arc<[RecordBatch]> },
+    Range { start: i64, step: i64, rows: usize, partitions: Option<usize> },
+    Cached(Arc<CachedTable>),
+}
+
+impl Table {
+    pub fn of(source: &dyn TableSource) -> &Self {
+        (source as &dyn Any).downcast_ref().expect("every source comes from the catalog")
+    }
+
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Files(files) => files.rows(),
+            Self::Local { batches, .. } => batches.iter().map(RecordBatch::num_rows).sum(),
+            Self::Range { rows, .. } => *rows,
+            Self::Cached(cached) => cached.rows(),
+        }
+    }
+}
+
+impl TableSource for Table {
+    fn schema(&self) -> SchemaRef {
+        match self {
+            Self::Files(files) => files.schema.clone(),
+            Self::Local { schema, .. } => schema.clone(),
+            Self::Range { .. } => Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, false)])),
+            Self::Cached(cached) => cached.plan.schema().inner().clone(),
+        }
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+}
+
+/// Opens the tables of one session.
+pub(crate) struct Catalog {
+    threads: usize,
+    time_zone: Mutex<Option<String>>,
+}
+
+impl Catalog {
+    pub fn new(threads: usize) -> Self {
+        Self { threads, time_zone: Mutex::default() }
+    }
+
+    pub fn set_time_zone(&self, zone: &str) {
+        *self.time_zone.lock() = Some(zone.to_owned());
+    }
+}
+
+impl Sources for Catalog {
+    fn open(&self, read: &Read) -> Result<Arc<dyn TableSource>> {
+        let zone = self.time_zone.lock().clone();
+        let table = FileTable::open(read, zone.as_deref(), self.threads)?;
+        Ok(Arc::new(Table::Files(Arc::new(table))))
+    }
+
+    fn local(&self, schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Arc<dyn TableSource>> {
+        Ok(Arc::new(Table::Local { schema, batches: batches.into() }))
+    }
+
+    fn range(
+        &self,
+        start: i64,
+        end: i64,
+        step: i64,
+        partitions: Option<usize>,
+    ) -> Result<Arc<dyn TableSource>> {
+        let rows =
+            if (end > start) == (step > 0) { end.abs_diff(start).div_ceil(step.unsigned_abs()) } else { 0 };
+        Ok(Arc::new(Table::Range { start, step, rows: rows as usize, partitions }))
+    }
+
+    fn estimate(&self, table: &dyn TableSource) -> Estimate {
+        let rows = Table::of(table).rows() as u64;
+        let width = crate::plan::row_width(table.schema().fields().iter().map(|field| field.data_type()));
+        Estimate { rows: Some(rows), bytes: Some(rows.saturating_mul(width as u64)) }
+    }
+
+    fn distinct_values(&self, table: &dyn TableSource, column: &str) -> Option<u64> {
+        match Table::of(table) {
+            Table::Files(files) => match &files.contents {
+                Contents::Parquet(parquet) => parquet.value_span(column),
+                Contents::Text(_) => None,
+            },
+            _ => None,
+        }
+    }
+}
