@@ -28,13 +28,16 @@ pub enum Error {
     #[error("{0} is not supported")]
     Unsupported(String),
     #[error(transparent)]
+    Time(#[from] spillgate_time::Error),
+    #[error(transparent)]
     Arrow(#[from] ArrowError),
 }
 
 impl Error {
     /// Whether an input does not exist.
     pub fn is_not_found(&self) -> bool {
-        matches!(self, Self::NotFound(_)) || matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+        matches!(self, Self::NotFound(_))
+            || matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
 
     /// Whether the reader of our output has gone away, as `head` does.

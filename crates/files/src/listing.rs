@@ -81,7 +81,7 @@ pub fn list(paths: &[impl AsRef<str>], options: &mut Options, schema: Option<&Sc
             }
         }
     }
-    let zone = crate::time::Zone::take(&mut options.clone())?;
+    let zone = crate::time::take_zone(&mut options.clone())?;
     let partitions = hive::partition_values(&walk.files, &directories, schema, zone)?;
     let paths = paths.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
     Ok(Listing { files: walk.files, partitions, paths })

@@ -247,16 +247,17 @@ fn fixed(data_type: &DataType, spelling: Spelling) -> Result<Box<dyn Fixed>> {
         DataType::Decimal128(precision, scale) => {
             primitive::<Decimal128Type>(move |text| decimal(&spelling.number(text)?, precision, scale))
         }
-        DataType::Date32 => primitive::<Date32Type>(move |text| Some(spelling.date(text)?.to_epoch_days())),
+        DataType::Date32 => primitive::<Date32Type>(move |text| spelling.date(text)),
         DataType::Timestamp(TimeUnit::Microsecond, Some(_)) => {
             primitive::<TimestampMicrosecondType>(move |text| {
-                Some(spelling.zone.instant(spelling.time(text, spelling.timestamp.as_ref())?))
+                let (wall, offset) = spelling.time(text, spelling.timestamp.as_ref())?;
+                Some(offset.map_or_else(|| spelling.zone.instant(wall), |offset| wall - offset))
             })
         }
         DataType::Timestamp(TimeUnit::Microsecond, None) => {
             primitive::<TimestampMicrosecondType>(move |text| {
-                let (local, offset) = spelling.time(text, spelling.timestamp_ntz.as_ref())?;
-                offset.is_none().then(|| local.and_utc().timestamp_micros())
+                let (wall, offset) = spelling.time(text, spelling.timestamp_ntz.as_ref())?;
+                offset.is_none().then_some(wall)
             })
         }
         _ => return Err(Error::Unsupported(format!("reading the type {data_type} from text"))),

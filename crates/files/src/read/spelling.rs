@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
-use chrono::NaiveDate;
+use spillgate_time::{day_of, days, midnight};
 
-use crate::time::{self, Pattern, Written, Zone};
+use crate::time::{self, Pattern, Written, Zone, take_pattern, take_zone};
 use crate::{Options, Result};
 
 /// The digits of any long.
@@ -31,10 +31,10 @@ impl Spelling {
     pub fn take(options: &mut Options) -> Result<Self> {
         options.take_fixed("locale", &["en-US", "en"])?;
         Ok(Self {
-            date: Pattern::take(options, "dateFormat")?,
-            timestamp: Pattern::take(options, "timestampFormat")?,
-            timestamp_ntz: Pattern::take(options, "timestampNTZFormat")?,
-            ..Self::standard(Zone::take(options)?)
+            date: take_pattern(options, "dateFormat", true)?,
+            timestamp: take_pattern(options, "timestampFormat", true)?,
+            timestamp_ntz: take_pattern(options, "timestampNTZFormat", true)?,
+            ..Self::standard(take_zone(options)?)
         })
     }
 
@@ -60,17 +60,23 @@ impl Spelling {
         lexical_core::parse(self.number(text)?.as_bytes()).ok()
     }
 
-    pub fn date(&self, text: &str) -> Option<NaiveDate> {
+    /// As days since 1970.
+    pub fn date(&self, text: &str) -> Option<i32> {
         match &self.date {
-            None => time::parse_date(text),
-            Some(pattern) => pattern.parse(text).map(|(time, _)| time.date()),
+            None => time::parse_date(text).map(days),
+            Some(pattern) => pattern.try_parse(text).map(|(wall, _)| day_of(wall)),
         }
     }
 
     /// A column of timestamps may hold plain dates too.
     pub fn time(&self, text: &str, pattern: Option<&Pattern>) -> Option<Written> {
-        let time = pattern.map_or_else(|| time::parse_timestamp(text), |pattern| pattern.parse(text));
-        time.or_else(|| Some((self.date(text)?.into(), None)))
+        let time = match pattern {
+            None => time::parse_timestamp(text),
+            Some(pattern) => {
+                pattern.try_parse(text).map(|(wall, zone)| (wall, zone.map(|zone| wall - zone.instant(wall))))
+            }
+        };
+        time.or_else(|| Some((midnight(self.date(text)?).ok()?, None)))
     }
 }
 

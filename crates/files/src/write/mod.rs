@@ -16,7 +16,7 @@ use self::value::Notation;
 pub(crate) use self::value::{Style, render};
 use crate::compression::{Compression, Encoder};
 use crate::options::bad_value;
-use crate::time::{Pattern, Zone};
+use crate::time::{take_pattern, take_zone};
 use crate::{Error, Format, Options, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -52,10 +52,10 @@ impl TextSink {
         };
         let style = Style {
             notation: if csv.is_some() { Notation::Csv } else { Notation::Json },
-            zone: Zone::take(&mut options)?,
-            date: Pattern::take(&mut options, "dateFormat")?,
-            timestamp: Pattern::take(&mut options, "timestampFormat")?,
-            timestamp_ntz: Pattern::take(&mut options, "timestampNTZFormat")?,
+            zone: take_zone(&mut options)?,
+            date: take_pattern(&mut options, "dateFormat", false)?,
+            timestamp: take_pattern(&mut options, "timestampFormat", false)?,
+            timestamp_ntz: take_pattern(&mut options, "timestampNTZFormat", false)?,
             microseconds: lossless,
             null_fields: csv.is_some() || !options.take_flag("ignoreNullFields")?.unwrap_or(!lossless),
         };

@@ -8,7 +8,8 @@ use arrow::compute::cast;
 use arrow::datatypes::*;
 use arrow::util::display::array_value_to_string;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use chrono::{NaiveDate, NaiveDateTime, Timelike};
+use chrono::{DateTime, NaiveDate, Timelike};
+use spillgate_time::DAY;
 
 use super::json;
 use crate::time::{Pattern, Zone, write_date, write_digits, write_offset, write_seconds};
@@ -215,20 +216,21 @@ fn dates(array: &ArrayRef, style: &Style) -> Render {
     let pattern = style.date.clone();
     primitive::<Date32Type>(array, move |days, out| match (NaiveDate::from_epoch_days(days), &pattern) {
         (Some(date), None) => write_date(date, out),
-        (Some(date), Some(pattern)) => pattern.write(NaiveDateTime::from(date).and_utc().fixed_offset(), out),
+        (Some(_), Some(pattern)) => write_pattern(pattern, i64::from(days) * DAY, &Zone::UTC, out),
         (None, _) => write_integer(days, out),
     })
 }
 
 fn timestamps(array: &ArrayRef, zoned: bool, style: Style) -> Render {
     let (zone, pattern) =
-        if zoned { (style.zone, style.timestamp) } else { (Zone::default(), style.timestamp_ntz) };
+        if zoned { (style.zone, style.timestamp) } else { (Zone::UTC, style.timestamp_ntz) };
     primitive::<TimestampMicrosecondType>(array, move |micros, out| {
-        let Some(time) = zone.local(micros) else { return write_integer(micros, out) };
+        let wall = zone.wall(micros);
+        let Some(time) = DateTime::from_timestamp_micros(wall) else { return write_integer(micros, out) };
         if let Some(pattern) = &pattern {
-            return pattern.write(time, out);
+            return write_pattern(pattern, micros, &zone, out);
         }
-        let (local, display) = (time.naive_local(), style.notation == Notation::Display);
+        let (local, display) = (time.naive_utc(), style.notation == Notation::Display);
         write_seconds(local, if display { b' ' } else { b'T' }, out);
         out.push(b'.');
         match local.nanosecond() / 1000 {
@@ -241,9 +243,15 @@ fn timestamps(array: &ArrayRef, zoned: bool, style: Style) -> Render {
             while out.pop_if(|byte| *byte == b'0').is_some() {}
             out.pop_if(|byte| *byte == b'.');
         } else if zoned {
-            write_offset(*time.offset(), out);
+            write_offset(wall - micros, out);
         }
     })
+}
+
+fn write_pattern(pattern: &Pattern, instant: i64, zone: &Zone, out: &mut Vec<u8>) {
+    let mut text = String::new();
+    pattern.format(&mut text, instant, zone).expect("the time is within the calendar");
+    out.extend_from_slice(text.as_bytes());
 }
 
 fn write_each<T>(
@@ -274,7 +282,7 @@ fn nested(array: &ArrayRef, style: &Style) -> Result<Render> {
         }));
     }
     if let Some(map) = array.as_map_opt() {
-        let key = render(map.keys(), &Style::display(style.zone))?;
+        let key = render(map.keys(), &Style::display(style.zone.clone()))?;
         let (key, arrow): (_, &[u8]) = if json { (json::quoted(key), b":") } else { (key, b" -> ") };
         let (offsets, values) = (map.offsets().clone(), Cells::new(map.values(), style)?);
         return Ok(Box::new(move |row, out| {

@@ -99,7 +99,7 @@ impl<T: Clone> Prepared<T> {
 }
 
 fn zones(a: &Args, index: usize) -> Result<Prepared<Zone>> {
-    Prepared::new(a, index, Zone::parse)
+    Prepared::new(a, index, |name| Ok(Zone::parse(name)?))
 }
 
 fn now(a: &Args) -> Typed {
@@ -114,7 +114,7 @@ fn parse(a: &mut Args, to: &DataType) -> Result<Typed> {
     if let Some(Some(pattern)) = a.values[1].as_literal().and_then(ScalarValue::try_as_str) {
         Pattern::new(pattern, true)?;
     }
-    let patterns = Prepared::new(a, 1, |pattern| Pattern::new(pattern, true))?;
+    let patterns = Prepared::new(a, 1, |pattern| Ok(Pattern::new(pattern, true)?))?;
     let session = a.settings.zone.clone();
     if *to == types::TIMESTAMP_NTZ {
         return rows!(a, |text: Text, pattern: Text| -> Wall { patterns.get(pattern)?.parse(text)?.0 });
@@ -126,7 +126,7 @@ fn parse(a: &mut Args, to: &DataType) -> Result<Typed> {
 }
 
 fn format(a: &mut Args) -> Result<Typed> {
-    let patterns = Prepared::new(a, 1, |pattern| Pattern::new(pattern, false))?;
+    let patterns = Prepared::new(a, 1, |pattern| Ok(Pattern::new(pattern, false)?))?;
     let zone = a.settings.zone.clone();
     rows!(a, |at: Instant, pattern: Text| -> Text {
         let mut text = String::with_capacity(32);

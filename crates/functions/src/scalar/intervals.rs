@@ -71,7 +71,7 @@ pub(crate) fn amounts(array: &ArrayRef) -> Result<Int64Array> {
 
 /// Moves by months and `days` (in microseconds) on the zone's clock, then by `micros` in real time.
 pub(super) fn move_instant(at: i64, months: i32, days: i64, micros: i64, zone: &Zone) -> Result<i64> {
-    time::shift(zone.instant_near(time::shift(zone.wall(at), months, days)?, at), 0, micros)
+    Ok(time::shift(zone.instant_near(time::shift(zone.wall(at), months, days)?, at), 0, micros)?)
 }
 
 /// An operator with a date, a time or an interval on either side.

@@ -31,8 +31,8 @@ static LOCAL_SPELLINGS: LazyLock<Vec<(String, Spelling)>> = LazyLock::new(|| {
         (format!("a number with the decimal mark {mark:?}"), spelling)
     });
     let dates = DATE_PATTERNS.map(|date| {
-        let timestamp = Pattern::new(&format!("{date}[ h:mm:ss a][ h:mm a][ H:mm][:ss][.SSSSSS]")).ok();
-        (date.to_owned(), Spelling { date: Pattern::new(date).ok(), timestamp, ..Spelling::default() })
+        let timestamp = Pattern::new(&format!("{date}[ h:mm:ss a][ h:mm a][ H:mm][:ss][.SSSSSS]"), true).ok();
+        (date.to_owned(), Spelling { date: Pattern::new(date, true).ok(), timestamp, ..Spelling::default() })
     });
     numbers.into_iter().chain(dates).collect()
 });
@@ -113,7 +113,7 @@ impl Profile {
                 let rival = fitting.get(1).filter(|_| !name.contains("MMM"));
                 Reading {
                     data_type: guess.data_type(),
-                    spelling: Spelling { zone: spelling.zone, ..local.clone() },
+                    spelling: Spelling { zone: spelling.zone.clone(), ..local.clone() },
                     ambiguity: rival.map(|((other, _), _)| format!("{name} or {other}")),
                 }
             }

@@ -6,7 +6,7 @@ use chrono::{DateTime, NaiveDateTime, Offset, TimeZone};
 use chrono_tz::Tz;
 
 use super::{DAY, HOUR, MINUTE, SECOND};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Java's three-letter names that the time zone database lacks.
 const SHORT_NAMES: &[(&str, &str)] = &[
@@ -33,6 +33,12 @@ enum Rules {
     Region(Tz),
 }
 
+impl Default for Zone {
+    fn default() -> Self {
+        Self::UTC
+    }
+}
+
 impl Zone {
     pub const UTC: Self = Self { name: Cow::Borrowed("UTC"), rules: Rules::Fixed(0) };
 
@@ -49,10 +55,7 @@ impl Zone {
             "Z" | "UTC" | "GMT" | "UT" | "Etc/UTC" => Some(Rules::Fixed(0)),
             _ => parse_offset(offset).map(Rules::Fixed).or_else(|| region.parse().ok().map(Rules::Region)),
         };
-        rules.map(|rules| Self { name: name.to_string().into(), rules }).ok_or_else(|| {
-            let message = format!("The time zone '{name}' is invalid. Use a region such as 'Europe/Paris', or an offset such as '+01:00'.");
-            Error::new(ErrorKind::DateTime, "INVALID_TIMEZONE", message)
-        })
+        rules.map(|rules| Self { name: name.to_string().into(), rules }).ok_or_else(|| Error::Zone(name.into()))
     }
 
     pub fn name(&self) -> &str {
@@ -60,7 +63,7 @@ impl Zone {
     }
 
     /// The abbreviation in force at an instant, such as `PDT`.
-    pub(crate) fn abbreviation(&self, instant: i64) -> String {
+    pub fn abbreviation(&self, instant: i64) -> String {
         match self.rules {
             Rules::Fixed(_) => self.name.trim_start_matches("Etc/").to_string(),
             Rules::Region(region) => region.offset_from_utc_datetime(&naive(instant)).to_string(),
@@ -69,7 +72,7 @@ impl Zone {
 
     /// Microseconds ahead of UTC at an instant.
     #[inline]
-    pub(crate) fn offset(&self, instant: i64) -> i64 {
+    pub fn offset(&self, instant: i64) -> i64 {
         match self.rules {
             Rules::Fixed(offset) => offset,
             Rules::Region(region) => micros(region.offset_from_utc_datetime(&naive(instant))),
@@ -94,7 +97,7 @@ impl Zone {
     }
 
     /// As `instant`, but a wall time that occurs twice keeps the offset that held at `near`.
-    pub(crate) fn instant_near(&self, wall: i64, near: i64) -> i64 {
+    pub fn instant_near(&self, wall: i64, near: i64) -> i64 {
         let same_offset = wall.saturating_sub(self.offset(near));
         if self.wall(same_offset) == wall { same_offset } else { self.instant(wall) }
     }

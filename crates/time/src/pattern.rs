@@ -5,7 +5,7 @@ use chrono::{Datelike, NaiveDate};
 use super::text::{take_char, take_fraction, take_number, write_padded};
 use super::zone::parse_offset;
 use super::{DAY, HOUR, MINUTE, SECOND, Zone, date, day_of, days, midnight, weekday};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 pub const MONTHS: [&str; 12] = [
     "January", "February", "March", "April", "May", "June", "July", "August", "September", "October", "November",
@@ -38,7 +38,7 @@ struct Parsed {
 }
 
 fn invalid(pattern: &str, class: &'static str, problem: &str) -> Error {
-    Error::runtime(class, format!("The datetime pattern '{pattern}' is invalid: {problem}."))
+    Error::Pattern { pattern: pattern.into(), class, problem: problem.into() }
 }
 
 impl Pattern {
@@ -81,8 +81,8 @@ impl Pattern {
     fn check(pattern: &str, letter: char, count: usize, for_parsing: bool) -> Result<()> {
         let most = match letter {
             'E' | 'F' | 'q' | 'Q' if for_parsing => 0,
-            'G' | 'O' => return Err(Error::unsupported(format_args!("the datetime pattern letter '{letter}'"))),
-            'z' if count > 3 => return Err(Error::unsupported("the datetime pattern 'zzzz'")),
+            'G' | 'O' => return Err(Error::Unsupported(format!("the datetime pattern letter '{letter}'"))),
+            'z' if count > 3 => return Err(Error::Unsupported("the datetime pattern 'zzzz'".into())),
             'a' | 'F' => 1,
             'd' | 'H' | 'h' | 'K' | 'k' | 'm' | 's' | 'V' => 2,
             'D' | 'z' => 3,
@@ -151,16 +151,13 @@ impl Pattern {
 
     /// Reads a wall time, and its zone if the pattern has one.
     pub fn parse(&self, text: &str) -> Result<(i64, Option<Zone>)> {
-        let (mut rest, mut parsed) = (text, Parsed::default());
-        let whole = self.read(&mut rest, &mut parsed).filter(|()| rest.is_empty());
-        match whole.and_then(|()| parsed.wall()) {
-            Some(wall) => Ok((wall, parsed.zone)),
-            None => Err(Error::new(
-                ErrorKind::DateTime,
-                "CANNOT_PARSE_TIMESTAMP",
-                format!("Text '{text}' could not be parsed. Use `try_to_timestamp` to get NULL instead."),
-            )),
-        }
+        self.try_parse(text).ok_or_else(|| Error::Unparsed(text.into()))
+    }
+
+    pub fn try_parse(&self, mut text: &str) -> Option<(i64, Option<Zone>)> {
+        let mut parsed = Parsed::default();
+        self.read(&mut text, &mut parsed).filter(|()| text.is_empty())?;
+        Some((parsed.wall()?, parsed.zone))
     }
 
     fn read(&self, text: &mut &str, parsed: &mut Parsed) -> Option<()> {

@@ -7,19 +7,19 @@ use chrono::{Datelike, NaiveDate};
 use super::{DAY, HOUR, MINUTE, SECOND, Zone, date, day_of, days, midnight};
 
 /// Takes a number of `least` to `most` digits off the front of `text`.
-pub(super) fn take_number(text: &mut &str, least: usize, most: usize) -> Option<i64> {
+pub fn take_number(text: &mut &str, least: usize, most: usize) -> Option<i64> {
     let length = text.bytes().take(most).take_while(u8::is_ascii_digit).count();
     let (digits, rest) = text.split_at_checked(length).filter(|_| length >= least)?;
     *text = rest;
     digits.bytes().try_fold(0_i64, |value, digit| value.checked_mul(10)?.checked_add((digit - b'0').into()))
 }
 
-pub(super) fn take_char(text: &mut &str, expected: char) -> bool {
+pub fn take_char(text: &mut &str, expected: char) -> bool {
     text.strip_prefix(expected).map(|rest| *text = rest).is_some()
 }
 
 /// Takes the digits after a decimal point, as microseconds.
-pub(super) fn take_fraction(text: &mut &str, most: usize) -> i64 {
+pub fn take_fraction(text: &mut &str, most: usize) -> i64 {
     let (digits, rest) = text.split_at(text.bytes().take(most).take_while(u8::is_ascii_digit).count());
     *text = rest;
     let padded = digits.bytes().chain(std::iter::repeat(b'0')).take(6);
@@ -67,7 +67,7 @@ pub fn parse_instant(text: &str, session: &Zone) -> Option<i64> {
 }
 
 /// Writes a number with at least `width` digits.
-pub(crate) fn write_padded(out: &mut String, value: i64, width: usize) {
+pub fn write_padded(out: &mut String, value: i64, width: usize) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value.unsigned_abs());
     if value < 0 {
@@ -103,7 +103,7 @@ pub fn write_timestamp(out: &mut String, wall: i64) {
 }
 
 /// Writes a decimal point and microseconds, less trailing zeros; nothing for none.
-pub(super) fn write_fraction(out: &mut String, micros: i64) {
+pub fn write_fraction(out: &mut String, micros: i64) {
     if micros != 0 {
         out.push('.');
         write_padded(out, micros, 6);

@@ -1,54 +1,24 @@
-//! Dates and timestamps as text: ISO 8601 by default, or one of Spark's patterns.
-
-mod pattern;
+//! Dates and timestamps in ISO 8601, which nearly every file uses. Stricter than a cast, so that it can tell
+//! a time from other text, and faster than a pattern.
 
 use std::io::Write;
 
-use arrow::array::timezone::Tz;
-use chrono::{
-    DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone, Timelike,
-};
+use chrono::{Datelike, NaiveDate, NaiveDateTime, Timelike};
+pub(crate) use spillgate_time::Zone;
+pub(crate) use spillgate_time::pattern::Pattern;
+use spillgate_time::{MINUTE, SECOND};
 
-pub(crate) use self::pattern::Pattern;
-use crate::options::bad_value;
 use crate::{Options, Result};
 
-/// A time as written: on a wall clock, and perhaps with that clock's offset from UTC in seconds.
-pub(crate) type Written = (NaiveDateTime, Option<i32>);
+/// A time as written: microseconds on a wall clock, and perhaps that clock's offset from UTC.
+pub(crate) type Written = (i64, Option<i64>);
 
-/// The zone of times that name none. `None` is UTC, which needs no look-up.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Zone(Option<Tz>);
+pub(crate) fn take_zone(options: &mut Options) -> Result<Zone> {
+    Ok(options.take("timeZone").map_or(Ok(Zone::UTC), |name| Zone::parse(&name))?)
+}
 
-impl Zone {
-    pub fn parse(name: &str) -> Result<Self> {
-        match name {
-            "UTC" | "Etc/UTC" | "GMT" | "Z" => Ok(Self(None)),
-            _ => name
-                .parse()
-                .map(|zone| Self(Some(zone)))
-                .map_err(|_| bad_value("timeZone", name, "a time zone")),
-        }
-    }
-
-    pub fn take(options: &mut Options) -> Result<Self> {
-        options.take("timeZone").map_or(Ok(Self(None)), |name| Self::parse(&name))
-    }
-
-    /// Microseconds since 1970. As in Java, a time that the clocks skip or repeat takes the earlier offset.
-    pub fn instant(self, (local, offset): Written) -> i64 {
-        let offset = offset.or_else(|| {
-            let at = |time| self.0?.offset_from_local_datetime(&time).earliest();
-            let offset = at(local).or_else(|| at(local.checked_sub_signed(TimeDelta::days(1))?))?;
-            Some(offset.fix().local_minus_utc())
-        });
-        local.and_utc().timestamp_micros() - i64::from(offset.unwrap_or(0)) * 1_000_000
-    }
-
-    pub fn local(self, micros: i64) -> Option<DateTime<FixedOffset>> {
-        let utc = DateTime::from_timestamp_micros(micros)?;
-        Some(self.0.map_or_else(|| utc.fixed_offset(), |zone| utc.with_timezone(&zone).fixed_offset()))
-    }
+pub(crate) fn take_pattern(options: &mut Options, key: &str, for_parsing: bool) -> Result<Option<Pattern>> {
+    Ok(options.take(key).map(|pattern| Pattern::new(&pattern, for_parsing)).transpose()?)
 }
 
 /// Takes between `least` and `most` digits off the front of `text`.
@@ -67,14 +37,14 @@ fn skip(text: &mut &[u8], byte: u8) -> Option<()> {
 }
 
 /// Takes the digits after a decimal point, as nanoseconds.
-fn fraction(text: &mut &[u8], most: usize) -> Option<u32> {
+fn fraction(text: &mut &[u8]) -> Option<u32> {
     let before = text.len();
-    let value = digits(text, 1, most)?;
+    let value = digits(text, 1, 9)?;
     Some(value * 10u32.pow((9 - (before - text.len())) as u32))
 }
 
-/// Takes `Z`, `UTC`, `+05`, `+0530` or `+05:30`, as seconds.
-fn offset(text: &mut &[u8]) -> Option<i32> {
+/// Takes `Z`, `UTC`, `+05`, `+0530` or `+05:30`, as microseconds.
+fn offset(text: &mut &[u8]) -> Option<i64> {
     if let Some(rest) = text.strip_prefix(b"Z").or(text.strip_prefix(b"UTC")) {
         *text = rest;
         return Some(0);
@@ -86,7 +56,7 @@ fn offset(text: &mut &[u8]) -> Option<i32> {
             seconds += digits(text, 2, 2).filter(|count| *count < 60)? * unit;
         }
     }
-    Some(sign * seconds as i32)
+    Some(sign * i64::from(seconds) * SECOND)
 }
 
 fn iso_date(text: &mut &[u8]) -> Option<NaiveDate> {
@@ -111,15 +81,15 @@ pub(crate) fn parse_timestamp(text: &str) -> Option<Written> {
     let text = &mut text.as_bytes();
     let date = iso_date(text)?;
     if text.is_empty() {
-        return Some((date.into(), None));
+        return Some((NaiveDateTime::from(date).and_utc().timestamp_micros(), None));
     }
     skip(text, b'T').or_else(|| skip(text, b' '))?;
     let hour = digits(text, 1, 2)?;
     skip(text, b':')?;
     let minute = digits(text, 1, 2)?;
     let second = skip(text, b':').map_or(Some(0), |()| digits(text, 1, 2))?;
-    let nanos = skip(text, b'.').map_or(Some(0), |()| fraction(text, 9))?;
-    let local = date.and_hms_nano_opt(hour, minute, second, nanos)?;
+    let nanos = skip(text, b'.').map_or(Some(0), |()| fraction(text))?;
+    let local = date.and_hms_nano_opt(hour, minute, second, nanos)?.and_utc().timestamp_micros();
     if text.is_empty() {
         return Some((local, None));
     }
@@ -155,10 +125,15 @@ pub(crate) fn write_seconds(time: NaiveDateTime, between: u8, out: &mut Vec<u8>)
     }
 }
 
-/// Writes `Z` or `+05:30`.
-pub(crate) fn write_offset(offset: FixedOffset, out: &mut Vec<u8>) {
-    match offset.local_minus_utc() {
-        0 => out.push(b'Z'),
-        _ => drop(write!(out, "{offset}")),
+/// Writes `Z`, `+05:30` or, for the local times of long ago, `+00:53:28`.
+pub(crate) fn write_offset(offset: i64, out: &mut Vec<u8>) {
+    if offset == 0 {
+        return out.push(b'Z');
+    }
+    let (sign, minutes, seconds) =
+        (if offset < 0 { '-' } else { '+' }, offset.abs() / MINUTE, offset.abs() / SECOND % 60);
+    let _ = write!(out, "{sign}{:02}:{:02}", minutes / 60, minutes % 60);
+    if seconds > 0 {
+        let _ = write!(out, ":{seconds:02}");
     }
 }
