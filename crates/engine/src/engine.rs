@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use spillgate_events::{ApplicationSpec, EventLogOptions, LiveState, Recorder};
-use spillgate_spill::{MIB, MemoryPool, PoolConfig, PoolUsage, Scratch};
+use spillgate_spill::{MIB, MemoryPool, PoolConfig, PoolUsage, Residence, Scratch, Store};
 
 use crate::settings::Setting;
 use crate::{Budget, Error, Result, Session, default_memory};
@@ -137,6 +137,11 @@ impl Engine {
 
     pub fn pool_usage(&self) -> PoolUsage {
         self.pool.usage()
+    }
+
+    /// A place for bytes that waits in storage memory or on disk.
+    pub fn new_store(&self, kind: &str) -> Arc<Store> {
+        Store::new(self.scratch.unique_name(kind), Residence::Memory, &self.pool, &self.scratch)
     }
 
     /// The application state that the stage table, the doctor and the UI read.

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion_expr::TableSource;
+use datafusion_expr::{EmptyRelation, LogicalPlan, TableSource};
 use parking_lot::Mutex;
 use spillgate_files::SaveMode;
-use spillgate_sql::ast::PlanRef;
+use spillgate_sql::ast::{HeldTable, Node, PlanRef};
 use spillgate_sql::{Command, Planner, Query, Statement};
 
 use crate::run::{Mode, Run};
@@ -186,7 +186,12 @@ impl Session {
         cancellation: &Cancellation,
     ) -> Result<Option<Written>> {
         let zone = self.time_zone();
-        self.run(Mode::Execute, description, cancellation, |run| run.write(query, destination, &zone))
+        let written =
+            self.run(Mode::Execute, description, cancellation, |run| run.write(query, destination, &zone))?;
+        // As in Spark, a cache never hides what the session has written.
+        let directory = spillgate_files::local_path(&destination.path.to_string_lossy())?;
+        self.with_planner(|planner| planner.uncache_where(|table| Table::of(table).reads(&directory)));
+        Ok(written)
     }
 
     /// The physical plan, with the fixes that estimates call for, or with `spark.spillgate.explain.run`,
@@ -220,6 +225,17 @@ impl Session {
         }
         let table: Arc<dyn TableSource> = Arc::new(Table::Cached(cached));
         Ok(self.with_planner(|planner| planner.cache(key, table))?)
+    }
+
+    /// Runs a query, and returns a leaf that holds its rows and nothing of its plan.
+    pub fn keep(&self, query: Query, description: &str, cancellation: &Cancellation) -> Result<Node> {
+        let mut kept = CachedTable::new("checkpoint", query.plan, &self.engine.recorder);
+        self.run(Mode::Execute, description, cancellation, |run| run.cached(&kept).map(drop))?;
+        kept.plan = LogicalPlan::EmptyRelation(EmptyRelation {
+            produce_one_row: false,
+            schema: kept.plan.schema().clone(),
+        });
+        Ok(Node::Held { schema: query.schema, table: HeldTable(Arc::new(Table::Cached(Arc::new(kept)))) })
     }
 
     pub fn uncache(&self, plan: &PlanRef) {

@@ -19,7 +19,7 @@ mod write;
 pub use error::{Error, Result};
 pub use format::Format;
 pub use hive::partition_directory;
-pub use listing::{DataFile, Listing, list};
+pub use listing::{DataFile, Listing, list, local_path};
 pub use options::Options;
 pub use output::{Output, OutputFile, SaveMode};
 pub use read::{TextReader, TextSource};

@@ -88,7 +88,7 @@ pub fn list(paths: &[impl AsRef<str>], options: &mut Options, schema: Option<&Sc
 }
 
 /// The absolute path that `text` names. URLs other than `file:` are refused.
-pub(crate) fn local_path(text: &str) -> Result<PathBuf> {
+pub fn local_path(text: &str) -> Result<PathBuf> {
     let path = match text.split_once(":/") {
         Some(("file", _)) => text["file:".len()..].strip_prefix("//").unwrap_or(&text["file:".len()..]),
         Some((scheme, rest))

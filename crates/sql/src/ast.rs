@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use datafusion_common::ScalarValue;
+use datafusion_expr::TableSource;
 pub use spillgate_functions::Position;
 
 use crate::limits;
@@ -38,6 +39,8 @@ pub enum Node {
     Read(Read),
     /// Rows in memory, of plain Arrow types. Names may repeat.
     Local { schema: Arc<Schema>, batches: Vec<RecordBatch> },
+    /// Rows that the engine holds, such as a checkpoint. They match `schema` by position.
+    Held { schema: Arc<Schema>, table: HeldTable },
     Range { start: i64, end: i64, step: i64, partitions: Option<usize> },
     Values(Vec<Vec<Expr>>),
     /// `range(...)` or a generator in a `FROM` clause.
@@ -77,6 +80,22 @@ pub enum Node {
     Drop { input: PlanRef, names: Vec<String>, columns: Vec<Expr> },
     /// A plan that goes on seeing the views that it was made with: see `Planner::pin`.
     Pinned { input: PlanRef, views: Views },
+}
+
+/// Equal only to its clones.
+#[derive(Clone)]
+pub struct HeldTable(pub Arc<dyn TableSource>);
+
+impl PartialEq for HeldTable {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl std::fmt::Debug for HeldTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("HeldTable")
+    }
 }
 
 /// Files to read.

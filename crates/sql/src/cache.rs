@@ -55,6 +55,10 @@ impl Cache {
         Some(self.0.remove(index).table)
     }
 
+    pub fn forget_tables(&mut self, stale: impl Fn(&dyn TableSource) -> bool) {
+        self.0.retain(|entry| !stale(entry.table.as_ref()));
+    }
+
     /// Forgets a view that is gone, and all that read it.
     pub fn forget_view(&mut self, view: &PlanRef) {
         let is_pinned = matches!(view.node, Node::Pinned { .. });

@@ -101,14 +101,17 @@ impl Planner {
         self.resolving(|resolver| resolver.schema(plan))
     }
 
-    /// Fixes the views that `plan` names to their present definitions, as a DataFrame does.
-    pub fn pin(&self, plan: PlanRef) -> PlanRef {
-        Node::Pinned { input: plan, views: self.views.clone() }.plan()
+    /// Checks `plan`, and fixes the views that it names to their present definitions, as a DataFrame does.
+    pub fn pin(&self, plan: PlanRef) -> Result<PlanRef> {
+        // Holding any other view would keep alive every definition that it has ever had.
+        let (read, mut views) = (self.views_read(&plan)?, BTreeMap::clone(&self.views));
+        views.retain(|_, view| read.iter().any(|read| Arc::ptr_eq(read, view)));
+        Ok(Node::Pinned { input: plan, views: Arc::new(views) }.plan())
     }
 
     /// Checks `plan`, pins it and names it.
     pub fn create_view(&mut self, name: &str, plan: PlanRef, replace: bool) -> Result<()> {
-        self.define(name, self.pin(plan), replace)
+        self.define(name, self.pin(plan)?, replace)
     }
 
     fn define(&mut self, name: &str, plan: PlanRef, replace: bool) -> Result<()> {
@@ -165,6 +168,10 @@ impl Planner {
     pub fn uncache(&mut self, plan: &PlanRef) -> Option<Arc<dyn TableSource>> {
         let views = self.views_read(plan).ok();
         limits::with_stack(|| self.cache.remove(plan, views.as_deref()))
+    }
+
+    pub fn uncache_where(&mut self, stale: impl Fn(&dyn TableSource) -> bool) {
+        self.cache.forget_tables(stale);
     }
 
     pub fn clear_cache(&mut self) {

@@ -73,6 +73,13 @@ impl Rows {
         }
     }
 
+    pub fn batch_count(&self) -> usize {
+        match &self.contents {
+            Contents::Stored(stored) => stored.blocks().count(),
+            Contents::Batch(_) => 1,
+        }
+    }
+
     /// The batches in order, from number `first`. Each is about a megabyte, or one row if that is larger.
     pub fn batches_from(
         &self,

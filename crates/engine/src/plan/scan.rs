@@ -59,6 +59,26 @@ impl Run<'_> {
                     .collect();
                 self.in_memory(&names, columns(), batches)
             }
+            Table::Chunks { rows, count, load, .. } => {
+                let (columns, rows, load) = (columns(), rows / count, load.clone());
+                let bytes = rows * row_width(physical_types(&columns).iter());
+                let pieces = vec![Piece { rows, bytes, memory: 0 }; *count];
+                let partitions =
+                    even_runs(&vec![1; *count], self.task_count(bytes * count, self.settings.max_scan_bytes));
+                Relation::new(
+                    self.node("LocalTableScan", &names, &[]),
+                    columns,
+                    pieces,
+                    partitions,
+                    move |_, piece, emit| {
+                        load(piece).in_task()?.iter().try_for_each(|batch| {
+                            Batch::new(batch.columns().to_vec(), batch.num_rows())
+                                .select(&projection)
+                                .emit_in_slices(emit)
+                        })
+                    },
+                )
+            }
             &Table::Range { start, step, rows, partitions } => {
                 self.range(start, step, rows, partitions)?.select(&projection)
             }

@@ -4,16 +4,18 @@ mod cache;
 mod files;
 
 use std::any::Any;
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 pub(crate) use cache::CachedTable;
 use datafusion_common::Result;
-use datafusion_expr::{Expr, TableProviderFilterPushDown, TableSource};
+use datafusion_common::tree_node::TreeNodeRecursion;
+use datafusion_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableSource};
 pub(crate) use files::{Contents, FileTable};
 use parking_lot::Mutex;
-use spillgate_sql::ast::Read;
+use spillgate_sql::ast::{HeldTable, Node, Read};
 use spillgate_sql::{Estimate, Sources};
 
 pub(crate) enum Table {
@@ -21,6 +23,28 @@ pub(crate) enum Table {
     Local { schema: SchemaRef, batches: Arc<[RecordBatch]> },
     Range { start: i64, step: i64, rows: usize, partitions: Option<usize> },
     Cached(Arc<CachedTable>),
+    Chunks { schema: SchemaRef, rows: usize, count: usize, load: LoadChunk },
+}
+
+type LoadChunk = Arc<dyn Fn(usize) -> spillgate_sql::Result<Vec<RecordBatch>> + Send + Sync>;
+
+/// A leaf of about `rows` rows in `count` small chunks, each loaded only while a task reads it.
+pub fn chunked_table(
+    schema: SchemaRef,
+    rows: usize,
+    count: usize,
+    load: impl Fn(usize) -> spillgate_sql::Result<Vec<RecordBatch>> + Send + Sync + 'static,
+) -> Node {
+    let numbered = schema
+        .fields()
+        .iter()
+        .enumerate()
+        .map(|(at, field)| field.as_ref().clone().with_name(format!("_{at}")));
+    let unique = Arc::new(Schema::new(numbered.collect::<Vec<_>>()));
+    Node::Held {
+        schema,
+        table: HeldTable(Arc::new(Table::Chunks { schema: unique, rows, count, load: Arc::new(load) })),
+    }
 }
 
 impl Table {
@@ -28,11 +52,28 @@ impl Table {
         (source as &dyn Any).downcast_ref().expect("every source comes from the catalog")
     }
 
+    /// Whether its rows come from any file under `directory`.
+    pub fn reads(&self, directory: &Path) -> bool {
+        match self {
+            Self::Files(files) => files.listing.files.iter().any(|file| file.path.starts_with(directory)),
+            Self::Cached(cached) => {
+                let found = cached.plan.apply_with_subqueries(|plan| match plan {
+                    LogicalPlan::TableScan(scan) if Self::of(scan.source.as_ref()).reads(directory) => {
+                        Ok(TreeNodeRecursion::Stop)
+                    }
+                    _ => Ok(TreeNodeRecursion::Continue),
+                });
+                found.is_ok_and(|found| found == TreeNodeRecursion::Stop)
+            }
+            _ => false,
+        }
+    }
+
     pub fn rows(&self) -> usize {
         match self {
             Self::Files(files) => files.rows(),
             Self::Local { batches, .. } => batches.iter().map(RecordBatch::num_rows).sum(),
-            Self::Range { rows, .. } => *rows,
+            Self::Range { rows, .. } | Self::Chunks { rows, .. } => *rows,
             Self::Cached(cached) => cached.rows(),
         }
     }
@@ -42,7 +83,7 @@ impl TableSource for Table {
     fn schema(&self) -> SchemaRef {
         match self {
             Self::Files(files) => files.schema.clone(),
-            Self::Local { schema, .. } => schema.clone(),
+            Self::Local { schema, .. } | Self::Chunks { schema, .. } => schema.clone(),
             Self::Range { .. } => Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, false)])),
             Self::Cached(cached) => cached.plan.schema().inner().clone(),
         }

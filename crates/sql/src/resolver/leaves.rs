@@ -60,7 +60,11 @@ impl Resolver<'_> {
             RecordBatch::try_new_with_options(unique.clone(), batch.columns().to_vec(), &options)
         };
         let batches = batches.iter().map(rename).collect::<Result<_, _>>()?;
-        let mut relation = self.scan("local", self.planner.sources.local(unique, batches)?)?;
+        self.held(schema, self.planner.sources.local(unique, batches)?)
+    }
+
+    pub(super) fn held(&mut self, schema: &Schema, table: Arc<dyn TableSource>) -> Result<Relation> {
+        let mut relation = self.scan("local", table)?;
         for (column, field) in relation.columns.iter_mut().zip(schema.fields()) {
             *column = column.with_value(column.value.clone().named(field.name()));
         }

@@ -133,6 +133,7 @@ impl<'a> Resolver<'a> {
             Node::Table { name, at } => self.table(name).map_err(|error| error.at(*at)),
             Node::Read(read) => self.read(read),
             Node::Local { schema, batches } => self.local(schema, batches),
+            Node::Held { schema, table } => self.held(schema, table.0.clone()),
             Node::Range { start, end, step, partitions } => self.range(*start, *end, *step, *partitions),
             Node::Values(rows) => self.values(rows),
             Node::TableFunction(call) => self.table_function(call).map_err(|error| error.at(call.at)),
