@@ -6,6 +6,7 @@ mod doctor;
 mod options;
 mod orders;
 mod report;
+mod serve;
 mod sql;
 mod ui;
 
@@ -30,6 +31,7 @@ const FAILURE: u8 = 2;
 enum Command {
     Demo(demo::Args),
     Sql(sql::Args),
+    Serve(serve::Args),
     Doctor(doctor::Args),
     Compare(doctor::CompareArgs),
     Ui(ui::Args),
@@ -46,6 +48,7 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
     match command {
         Command::Demo(args) => demo::run(args),
         Command::Sql(args) => sql::run(args),
+        Command::Serve(args) => serve::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Compare(args) => doctor::compare(args),
         Command::Ui(args) => ui::run(args),

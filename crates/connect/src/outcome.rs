@@ -1,0 +1,82 @@
+//! What an operation ends in, and the responses that carry it.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Fields, Schema};
+use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
+use spillgate_engine::Rows;
+use spillgate_functions::types::{array, map, map_fields};
+use spillgate_sql::Result;
+
+use crate::convert::types::schema_to_proto;
+use crate::error::from_engine;
+use crate::local::conform;
+use crate::proto::{ArrowBatch, Empty, ExecutePlanResponse, ResponseKind};
+
+#[derive(Clone)]
+pub enum Outcome {
+    Rows(Arc<Rows>),
+    /// A command's reply, if it has one.
+    Reply(Option<ResponseKind>),
+}
+
+impl Outcome {
+    /// The response after the first `received`, or `None` after the last.
+    pub fn response(&self, received: usize) -> Result<Option<ExecutePlanResponse>> {
+        let only = |kind| ExecutePlanResponse { kind: Some(kind), ..ExecutePlanResponse::default() };
+        let count = match self {
+            // The client needs a batch even if there are no rows.
+            Self::Rows(rows) => rows.batch_count().max(1),
+            Self::Reply(reply) => reply.iter().len(),
+        };
+        Ok(match self {
+            _ if received >= count => {
+                (received == count).then(|| only(ResponseKind::ResultComplete(Empty {})))
+            }
+            Self::Reply(reply) => reply.clone().map(only),
+            Self::Rows(rows) => {
+                let batch = rows.batches_from(received).next().transpose().map_err(from_engine)?;
+                let batch = batch.unwrap_or_else(|| RecordBatch::new_empty(rows.schema().clone()));
+                let data = ArrowBatch { row_count: batch.num_rows() as i64, data: arrow_stream(&batch)? };
+                let schema = (received == 0).then(|| schema_to_proto(rows.schema().fields())).transpose()?;
+                Some(ExecutePlanResponse { schema, ..only(ResponseKind::ArrowBatch(data)) })
+            }
+        })
+    }
+}
+
+pub fn arrow_stream(batch: &RecordBatch) -> Result<Bytes> {
+    let fields = batch.schema_ref().fields().iter();
+    let fields =
+        fields.map(|field| Field::new(field.name(), for_client(field.data_type()), field.is_nullable()));
+    let batch = conform(batch, &Arc::new(Schema::new(fields.collect::<Fields>())))?;
+    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+    writer.write(&batch)?;
+    Ok(writer.into_inner()?.into())
+}
+
+/// Numbers the fields of a struct that share a name, as the client expects.
+fn for_client(data_type: &DataType) -> DataType {
+    match (data_type, map_fields(data_type)) {
+        (_, Some((key, value))) => {
+            map(for_client(key.data_type()), for_client(value.data_type()), value.is_nullable())
+        }
+        (DataType::List(element), _) => array(for_client(element.data_type()), element.is_nullable()),
+        (DataType::Struct(fields), _) => {
+            let numbered = fields.iter().enumerate().map(|(at, field)| {
+                let count =
+                    |end: usize| fields[..end].iter().filter(|other| other.name() == field.name()).count();
+                let name = if count(fields.len()) > 1 {
+                    format!("{}_{}", field.name(), count(at))
+                } else {
+                    field.name().clone()
+                };
+                Field::new(name, for_client(field.data_type()), field.is_nullable())
+            });
+            DataType::Struct(numbered.collect())
+        }
+        (other, _) => other.clone(),
+    }
+}
