@@ -30,7 +30,7 @@ class SparkContext:
 
     @property
     def defaultParallelism(self) -> int:
-        return int(self._setting("spark.default.parallelism"))
+        return int(self._setting("spillgate.slots"))
 
     @property
     def uiWebUrl(self) -> str | None:

@@ -20,8 +20,10 @@ from spillgate.context import SparkContext
 from spillgate.findings import Findings
 from spillgate.server import RetryWhileAlive, Server
 
-# The client recurses once or twice for each step of a DataFrame, and the server takes 5,000 steps.
+# The client recurses once or twice for each step of a DataFrame, and the server takes 3,000 steps.
 RECURSION_LIMIT = 20_000
+# Where all of PySpark is installed, this sends `pyspark.sql.functions` to Connect, not to a JVM.
+CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"
 
 
 class EagerReader(DataFrameReader):
@@ -35,8 +37,8 @@ class EagerReader(DataFrameReader):
         return DataFrame(CachedRelation(properties["sql_command_result"]), self._client)
 
 
-class Builder(ConnectSession.Builder):
-    def config(  # type: ignore[override]
+class SessionBuilder(ConnectSession.Builder):
+    def config(
         self,
         key: str | None = None,
         value: Any = None,
@@ -65,8 +67,7 @@ class Builder(ConnectSession.Builder):
             session = SparkSession(url)
         else:
             session = SparkSession._on_private_server(Server(self._options))
-        # Where all of PySpark is installed, this sends `pyspark.sql.functions` to Connect, not to a JVM.
-        os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
+        os.environ[CONNECT_MODE] = "1"
         ConnectSession._set_default_and_active_session(session)
         self._apply_options(session)
         return session
@@ -76,8 +77,8 @@ class Builder(ConnectSession.Builder):
 
 
 class SparkSession(ConnectSession):
-    Builder = Builder
-    builder: Builder = classproperty(lambda cls: Builder())  # type: ignore[assignment]
+    Builder = SessionBuilder
+    builder: SessionBuilder = classproperty(lambda cls: SessionBuilder())  # type: ignore[assignment]
     _server: Server | None = None
 
     @classmethod
@@ -100,10 +101,7 @@ class SparkSession(ConnectSession):
 
     def doctor(self) -> Findings:
         """What the doctor finds in the jobs that this application has run so far."""
-        data, text, html = self.client.get_configs(
-            "spillgate.doctor.json", "spillgate.doctor.text", "spillgate.doctor.html"
-        )
-        return Findings(json.loads(str(data)), str(text), str(html))
+        return Findings(**json.loads(str(self.conf.get("spillgate.findings"))))
 
     def newSession(self) -> "SparkSession":
         """A session on the same server, with views and settings of its own."""
@@ -118,3 +116,5 @@ class SparkSession(ConnectSession):
         super().stop()
         if self._server is not None:
             self._server.stop()
+        if ConnectSession._get_default_session() is None:
+            os.environ.pop(CONNECT_MODE, None)
