@@ -6,7 +6,7 @@ mod format;
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Field, FieldRef};
 pub(crate) use convert::Converter;
-pub(crate) use format::literal_name;
+pub(crate) use format::{literal_name, write_double};
 pub use format::{Style, to_text};
 
 use crate::time::Units;

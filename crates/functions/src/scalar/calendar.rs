@@ -54,6 +54,7 @@ pub const FUNCTIONS: &[Function] = &[
             if round { (months * 1e8 + 0.5).floor() / 1e8 } else { months }
         })
     }),
+    function("window", 2..=4, tumbling_window),
     function("timestampadd", 3..=3, timestamp_add),
     function("timestampdiff timediff", 3..=3, timestamp_difference),
 ];
@@ -238,4 +239,28 @@ fn timestamp_difference(a: &mut Args) -> Result<Typed> {
         let end = end + DAY * (i64::from(days < 0 && later) - i64::from(days > 0 && earlier));
         (place(end)? - place(start)?) / 32 / i64::from(months)
     })
+}
+
+/// The `start` and `end` of the period that a time is in.
+fn tumbling_window(a: &mut Args) -> Result<Typed> {
+    a.label("window".into());
+    let duration = |index| match a.constant_text(index)?.and_then(|text| time::parse_interval(&text)) {
+        Some((ScalarValue::DurationMicrosecond(Some(micros)), _)) if micros > 0 || index == 3 => Ok(micros),
+        _ => Err(Error::analysis("CANNOT_PARSE_INTERVAL", "A window's duration is positive, and in weeks or less, as in '5 minutes'.")),
+    };
+    let (length, offset) = (duration(1)?, if a.len() == 4 { duration(3)? } else { 0 });
+    if a.len() > 2 && duration(2)? != length {
+        return Err(Error::unsupported("sliding time windows"));
+    }
+    let data_type = if a.data_type(0) == types::TIMESTAMP_NTZ { types::TIMESTAMP_NTZ } else { types::timestamp() };
+    let edge = |periods: i64| {
+        let kernel = a.kernel(data_type.clone(), move |batch| {
+            let times = batch.inputs[0].as_primitive::<arrow::datatypes::TimestampMicrosecondType>();
+            let edge = |at: i64| (at - at.wrapping_sub(offset).rem_euclid(length)).saturating_add(periods * length);
+            Ok(Arc::new(times.unary::<_, arrow::datatypes::TimestampMicrosecondType>(edge).with_data_type(times.data_type().clone())))
+        });
+        Result::<_>::Ok(kernel.detail(format_args!("{length} {offset} {periods}")).strict().total().call([a.to(0, &data_type)?]).maybe_null())
+    };
+    let edges = vec![("start".into(), edge(0)?), ("end".into(), edge(1)?)];
+    Ok(super::structs::build(edges, None))
 }

@@ -7,6 +7,9 @@ mod calendar;
 mod conditional;
 mod datetime;
 pub(crate) mod intervals;
+mod formatting;
+mod json;
+mod lambdas;
 mod maps;
 mod math;
 mod misc;
@@ -48,6 +51,7 @@ pub(crate) const GROUPS: &[(&str, &[Function])] = &[
     ("Mathematics", math::FUNCTIONS),
     ("Mathematics", rounding::FUNCTIONS),
     ("Strings", strings::FUNCTIONS),
+    ("Strings", formatting::FUNCTIONS),
     ("Patterns", regex::FUNCTIONS),
     ("Bytes and hashes", bytes::FUNCTIONS),
     ("Dates and times", calendar::FUNCTIONS),
@@ -56,5 +60,7 @@ pub(crate) const GROUPS: &[(&str, &[Function])] = &[
     ("Arrays", arrays::FUNCTIONS),
     ("Maps", maps::FUNCTIONS),
     ("Structs", structs::FUNCTIONS),
+    ("Lambdas", lambdas::FUNCTIONS),
+    ("JSON and CSV", json::FUNCTIONS),
     ("Others", misc::FUNCTIONS),
 ];

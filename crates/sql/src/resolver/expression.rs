@@ -123,6 +123,7 @@ impl Resolver<'_> {
         if groups_rows && args.values.iter().any(|value| contains(&value.expr, is_window)) {
             return Err(Error::analysis("WINDOW_FUNCTION_INSIDE_AGGREGATE", "A window function cannot be inside an aggregate. Use a subquery."));
         }
+        scope.times.extend(args.values.first().filter(|_| name == "window").cloned());
         let lambdas = call.args.iter().filter(|arg| matches!(arg, ast::Expr::Lambda { .. })).count();
         let mut lambdas_used = 0;
         args.lambdas = Some(Box::new(|index, parameters| {

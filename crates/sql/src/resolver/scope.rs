@@ -29,14 +29,16 @@ pub struct Scope {
     pub grouping: Option<(Vec<Typed>, Typed)>,
     /// Joins that give subqueries their values.
     pub attachments: Vec<Attachment>,
+    /// The times of `window(...)` calls. Spark drops the rows on which one is null.
+    pub times: Vec<Typed>,
 }
 
 impl Scope {
     pub fn of(input: &Relation) -> Self {
-        let (output, aliases, parameters, attachments) = Default::default();
+        let (output, aliases, parameters, attachments, times) = Default::default();
         let (aggregate_filter, grouping) = (None, None);
         let input = Rc::new(input.clone());
-        Self { input, output, aliases, sees_dropped: false, parameters, in_aggregate: false, aggregate_filter, grouping, attachments }
+        Self { input, output, aliases, sees_dropped: false, parameters, in_aggregate: false, aggregate_filter, grouping, attachments, times }
     }
 
     /// The scope of a sort or a filter.
@@ -132,7 +134,8 @@ impl Resolver<'_> {
 
     pub(super) fn column(&self, name: &[String], plan_id: Option<i64>, scope: &Scope) -> Result<Typed> {
         if let Some((column, fields)) = self.find(name, plan_id, scope)? {
-            let value = column.value.clone().named(&name[name.len() - fields.len() - 1]);
+            let is_parameter = scope.parameters.iter().any(|parameter| parameter.id == column.id);
+            let value = column.value.clone().named(if is_parameter { "namedlambdavariable()" } else { &name[name.len() - fields.len() - 1] });
             return fields.iter().try_fold(value, |value, field| extract(value, Typed::literal(field.as_str()), self.settings));
         }
         let is_in_frame = |id| self.frames.get(&id).is_none_or(|frames| matches!(self.find_among(&frames[0].0, name, false), Ok(Some(_))));

@@ -77,6 +77,8 @@ impl Resolver<'_> {
         if let Some(aggregate) = aggregate {
             let keys = self.keys(aggregate, &mut |resolver, key| resolver.key(key, &items, &mut scope))?;
             scope.grouping = keys.sets.as_ref().map(|sets| (keys.values.clone(), sets.bits.clone()));
+            let windows = keys.values.iter().filter(|key| key.name == "window" && key.expr.try_as_col().is_none());
+            scope.aliases = windows.map(|key| self.attribute(key.clone())).collect();
             selection.keys = Some(keys);
         }
         for item in items {
@@ -151,6 +153,9 @@ impl Resolver<'_> {
     /// Builds the plan of a selection. Returns its extras too, as expressions of that plan.
     pub(super) fn assemble(&mut self, mut relation: Relation, mut selection: Selection, scope: Scope) -> Result<(Relation, Vec<Typed>)> {
         let mut attachments = scope.attachments;
+        for time in scope.times {
+            self.keep_rows(&mut relation, time.expr.is_not_null())?;
+        }
         if selection.keys.is_none() && selection.exprs().any(|expr| contains(expr, is_aggregate)) {
             selection.keys = Some(Keys::plain(Vec::new()));
         }
