@@ -9,6 +9,7 @@ Each figure is the median of --runs runs, with the log in the page cache.
 from __future__ import annotations
 
 import argparse
+import importlib.metadata
 import json
 import os
 import re
@@ -69,12 +70,10 @@ def spillgate_ui(log: Path) -> Iterator[tuple[str, int]]:
 
 @contextmanager
 def history_server(log: Path) -> Iterator[tuple[str, int]]:
-    import pyspark
-
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    home = Path(pyspark.__file__).parent
+    home = Path(str(importlib.metadata.distribution("pyspark").locate_file("pyspark")))
     options = (
         f"-Dspark.history.fs.logDirectory={log.resolve().parent.as_uri()} -Dspark.history.ui.port={port}"
     )

@@ -10,6 +10,7 @@ import sys
 import threading
 import urllib.request
 import zipfile
+from contextlib import contextmanager
 
 import pytest
 import sample_logs
@@ -97,18 +98,56 @@ def test_another_server_is_read_by_the_url_of_any_of_its_pages(logs):
     assert_refused(doctor(url), "Connection refused")
 
 
-def test_a_plain_file_over_http(logs):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=logs)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+class Files(http.server.SimpleHTTPRequestHandler):
+    def end_headers(self):
+        self.send_header("ETag", '"1"')
+        super().end_headers()
+
+
+@contextmanager
+def file_server(directory):
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Files, directory=directory)
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://me:hunter2@127.0.0.1:{server.server_port}"
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def test_one_object_by_each_spelling_of_a_gcs_or_azure_url(tmp_path):
+    """A file server stands in for the stores. Keys and endpoints are given, so no other address is asked."""
+    (tmp_path / "bucket" / "logs").mkdir(parents=True)
+    expected = diagnoses(sample_logs.write(tmp_path / "bucket" / "logs" / "app-1"))
+    with file_server(tmp_path) as address:
+        account = {"private_key": "", "private_key_id": "", "client_email": "", "disable_oauth": True}
+        env = {
+            "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(account | {"gcs_base_url": f"http://{address}"}),
+            "GOOGLE_ALLOW_HTTP": "true",
+            "AZURE_STORAGE_ACCOUNT_NAME": "me",
+            "AZURE_STORAGE_ACCOUNT_KEY": "a2V5",
+            "AZURE_STORAGE_ENDPOINT": f"http://{address}",
+            "AZURE_ALLOW_HTTP": "true",
+        }
+        for root in [
+            "gs://bucket",
+            "az://bucket",
+            "abfss://bucket@me.dfs.core.windows.net",
+            "wasbs://bucket@me.blob.core.windows.net",
+        ]:
+            assert diagnoses(f"{root}/logs/app-1", env=env) == expected, root
+
+
+def test_a_plain_file_over_http(logs):
+    with file_server(logs) as address:
+        url = f"http://me:hunter2@{address}"
         for name in ["app-1", "old.zip"]:
             assert diagnoses(f"{url}/{name}?signature=hunter2") == diagnoses(logs / name)
         for name, cause in [("", "it is a web page"), ("absent?signature=hunter2", "404")]:
             result = doctor(f"{url}/{name}")
             assert_refused(result, cause)
             assert "hunter2" not in result.stderr
-        server.shutdown()
 
 
 SPILLING_JOB = """

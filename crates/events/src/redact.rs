@@ -1,5 +1,7 @@
 //! Takes secrets out of settings and text before they enter the state.
 
+use std::ops::Range;
+
 use regex::Regex;
 
 use crate::Properties;
@@ -21,7 +23,7 @@ const MORE_SECRET_WORDS: [&str; 9] = [
     "private.key",
     "private_key",
 ];
-/// Names that mark a secret only directly before `=`, as in a connection string or a signed URL.
+/// Names that mark a secret only directly before its value, as in a connection string or a signed URL.
 const SECRET_PARAMETERS: [&str; 7] =
     ["secret.key", "secret_key", "secretkey", ";pwd", "&sig", "?sig", "signature"];
 
@@ -70,11 +72,16 @@ pub(crate) fn redact_text(text: &mut String) {
 pub(crate) fn redacted(text: &str) -> Option<String> {
     let bytes = text.as_bytes();
     let (mut out, mut copied) = (String::new(), 0);
-    for at in memchr::memchr2_iter(b'=', b'@', bytes) {
+    for (at, byte) in bytes.iter().enumerate().filter(|(_, byte)| matches!(byte, b'=' | b'@' | b'\'' | b'"'))
+    {
         if at < copied {
             continue;
         }
-        let secret = if bytes[at] == b'=' { assigned_secret(bytes, at) } else { url_password(bytes, at) };
+        let secret = match byte {
+            b'=' => assigned_secret(bytes, at),
+            b'@' => url_password(bytes, at),
+            _ => quoted_secret(bytes, at),
+        };
         if let Some(secret) = secret.filter(|secret| secret.start >= copied && !secret.is_empty()) {
             out.push_str(&text[copied..secret.start]);
             out.push_str(REDACTED);
@@ -85,21 +92,36 @@ pub(crate) fn redacted(text: &str) -> Option<String> {
 }
 
 /// The value after the `=` at `equals`, if the name before it ends in a secret word.
-fn assigned_secret(text: &[u8], equals: usize) -> Option<std::ops::Range<usize>> {
-    let name = text[..equals].trim_ascii_end();
+fn assigned_secret(text: &[u8], equals: usize) -> Option<Range<usize>> {
+    let words = SECRET_WORDS.iter().chain(&MORE_SECRET_WORDS).chain(&SECRET_PARAMETERS);
+    let start = || text.len() - text[equals + 1..].trim_ascii_start().len();
+    ends_in(&text[..equals], words).then(start).and_then(|start| value_at(text, start))
+}
+
+/// The string that opens at `quote`, if it follows a secret's name as in `password 'x'` or `"secret": "x"`.
+fn quoted_secret(text: &[u8], quote: usize) -> Option<Range<usize>> {
+    let name = text[..quote].trim_ascii_end();
+    let name = name.strip_suffix(b":").unwrap_or(name);
+    // Parsers say "unexpected token 'x'".
+    let words = SECRET_WORDS
+        .iter()
+        .chain(&MORE_SECRET_WORDS)
+        .chain(&SECRET_PARAMETERS)
+        .filter(|word| **word != "token");
+    (name.len() < quote && ends_in(name, words)).then(|| value_at(text, quote))?
+}
+
+fn ends_in<'a>(name: &[u8], mut words: impl Iterator<Item = &'a &'a str>) -> bool {
+    let name = name.trim_ascii_end();
     let name = name.strip_suffix(b"'").or(name.strip_suffix(b"\"")).unwrap_or(name);
-    let ends_with =
-        |word: &&str| name[name.len().saturating_sub(word.len())..].eq_ignore_ascii_case(word.as_bytes());
-    let mut words = SECRET_WORDS.iter().chain(&MORE_SECRET_WORDS).chain(&SECRET_PARAMETERS);
-    if !words.any(ends_with) {
-        return None;
-    }
-    let value = text[equals + 1..].trim_ascii_start();
-    let start = text.len() - value.len();
-    if value.starts_with(REDACTED.as_bytes()) {
-        return None;
-    }
+    words.any(|word| name[name.len().saturating_sub(word.len())..].eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// The inside of the quotes that open at `start`, or else the word there.
+fn value_at(text: &[u8], start: usize) -> Option<Range<usize>> {
+    let value = &text[start..];
     match *value.first()? {
+        _ if value.starts_with(REDACTED.as_bytes()) => None,
         quote @ (b'\'' | b'"') => Some(
             start + 1..memchr::memchr(quote, &value[1..]).map_or(text.len(), |length| start + 1 + length),
         ),
@@ -111,7 +133,7 @@ fn assigned_secret(text: &[u8], equals: usize) -> Option<std::ops::Range<usize>>
 }
 
 /// The password in `scheme://user:password@`, given the place of the `@`.
-fn url_password(text: &[u8], at: usize) -> Option<std::ops::Range<usize>> {
+fn url_password(text: &[u8], at: usize) -> Option<Range<usize>> {
     let slash = text[..at].iter().rposition(|byte| b"/@".contains(byte) || byte.is_ascii_whitespace())?;
     if !text[..=slash].ends_with(b"://") {
         return None;
@@ -136,6 +158,12 @@ mod tests {
                 "https://a.blob.core.windows.net/c?sv=1&sig=hunter2",
                 "https://a.blob.core.windows.net/c?sv=1&sig=#",
             ),
+            (
+                "OPTIONS (user 'a', password 'hunter2', 'secret' \"x\")",
+                "OPTIONS (user 'a', password '#', 'secret' \"#\")",
+            ),
+            (r#"{"apiKey":"hunter2","password":1,"a":"b"}"#, r##"{"apiKey":"#","password":1,"a":"b"}"##),
+            ("unexpected token 'FORM' in column 'password'", "unexpected token 'FORM' in column 'password'"),
             ("Server=db;PWD=hunter2;", "Server=db;PWD=#;"),
             ("Filter (token#12 = 5), keys=[password#3]", "Filter (token#12 = 5), keys=[password#3]"),
             ("spark://Scheduler@host:7077 a@b.c password=", "spark://Scheduler@host:7077 a@b.c password="),

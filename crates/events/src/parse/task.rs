@@ -131,7 +131,11 @@ impl TaskParser {
                 b"ID" => id = amount(scanner)?,
                 b"Name" => name = scanner.string_or_empty()?,
                 b"Update" => update = scanner.value()?,
-                b"Value" => value = scanner.value()?,
+                b"Value" => {
+                    value = scanner.value()?;
+                    // A quarter of a large log is this text.
+                    internal |= scanner.eat_bytes(br#","Internal":true,"Count Failed Values":true"#);
+                }
                 b"Internal" => internal = scanner.boolean()?,
                 b"Metadata" => sql = scanner.value()? == br#""sql""#,
                 _ => scanner.skip()?,

@@ -85,9 +85,7 @@ fn redact_line(line: &[u8]) -> Cow<'_, [u8]> {
             in_settings |= (key.ends_with(b"Properties") || key == b"modifiedConfigs") && scanner.eat(b'{');
             continue;
         }
-        if !in_settings && memchr::memchr3(b'=', b'@', b'\\', &line[start..at]).is_none() {
-            continue;
-        }
+
         let text = string.map_or_else(|| String::from_utf8_lossy(&line[start..]), |string| string.text());
         let is_secret = in_settings && redactor.is_secret(&String::from_utf8_lossy(key), &text);
         if let Some(safe) =

@@ -102,8 +102,12 @@ fn find_local(path: &Path) -> io::Result<Vec<Log>> {
         return logs_among(file::list_directory(&path.components().collect::<std::path::PathBuf>())?);
     }
     let file = LogFile::local(path, &metadata);
-    // A pipe can be read only once.
-    if metadata.is_file() { logs_in_file(file) } else { Ok(vec![Log::of_file(file)]) }
+    // A pipe can be read only once, so it is not sniffed, and never counts as changed.
+    if metadata.is_file() {
+        logs_in_file(file)
+    } else {
+        Ok(vec![Log::of_file(LogFile { modified: 0, ..file })])
+    }
 }
 
 /// A file that the user named: it is reported even if it is no log.

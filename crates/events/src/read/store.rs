@@ -78,9 +78,11 @@ fn open(url: &Url) -> Result<Arc<dyn ObjectStore>, String> {
         }
         "s3" | "s3a" | "s3n" => {
             let builder = AmazonS3Builder::from_env().with_url(format!("s3://{rest}")).with_retry(retry);
-            let endpoint = builder.get_config_value(&AmazonS3ConfigKey::Endpoint);
-            let builder =
-                builder.with_allow_http(endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")));
+            let endpoint = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint]
+                .iter()
+                .find_map(|key| builder.get_config_value(key));
+            let is_plain = endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"));
+            let builder = if is_plain { builder.with_allow_http(true) } else { builder };
             builder
                 .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), WHOLE_REQUEST)
                 .build()

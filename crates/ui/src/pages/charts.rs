@@ -27,6 +27,11 @@ pub(super) enum Fill {
 }
 
 impl Fill {
+    /// A figure, and beside it a bar whose length is `part` of `whole`.
+    pub fn measured(self, figure: &str, part: u64, whole: u64) -> Markup {
+        html! { div.measured { span { (figure) } svg.bar aria-hidden="true" { (self.rect("0", "0", along(part, whole), "100%")) } } }
+    }
+
     pub fn rect(self, x: impl Render, y: impl Render, width: impl Render, height: impl Render) -> Markup {
         let class = match self {
             Self::Spill => "spilled",
@@ -77,7 +82,11 @@ pub(super) fn of_stage(stage: &Stage, task_share: Option<u64>) -> Markup {
         spill: task.memory_bytes_spilled,
         spilled: task.spilled(),
     };
-    let mut points: Vec<Point> = stage.partition_tasks().map(|task| point(task.metrics())).collect();
+    // A partition that never succeeded is often the one to see, so its last attempt stands for it.
+    let mut seen = HashSet::new();
+    let tasks = stage.partition_tasks().chain(stage.tasks.iter().rev().filter(|task| task.has_metrics()));
+    let mut points: Vec<Point> =
+        tasks.filter(|task| seen.insert(task.index)).map(|task| point(task.metrics())).collect();
     points.sort_unstable();
     html! {
         @if !points.is_empty() {

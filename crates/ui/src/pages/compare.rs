@@ -7,7 +7,7 @@ use spillgate_doctor::{Comparison, Outcome, Run, StageRun, compare};
 use super::charts::Fill;
 use super::layout::Page;
 use super::links::Links;
-use super::widgets::{along, table};
+use super::widgets::table;
 use crate::catalog::Catalog;
 use crate::reply::Refusal;
 use crate::request::Request;
@@ -42,7 +42,7 @@ pub(super) fn view(comparison: &Comparison, links: [Option<String>; 2]) -> Marku
     let row = |name: &str, fill: Fill, show: fn(u64) -> String, of: fn(&Run) -> u64| {
         let values = runs.map(of);
         html! { tr { th scope="row" { (name) } @for value in values {
-            td { div.measured { svg.bar aria-hidden="true" { (fill.rect("0", "0", along(value, values[0].max(values[1])), "100%")) } span { (show(value)) } } }
+            td { (fill.measured(&show(value), value, values[0].max(values[1]))) }
         } } }
     };
     html! {

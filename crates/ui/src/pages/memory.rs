@@ -88,10 +88,14 @@ pub(super) fn picture(view: &View, layout: &MemoryLayout, finding: Option<&Findi
     let scale = need.unwrap_or(0).clamp(layout.pool, layout.pool.saturating_mul(2));
     let running = u64::from(layout.running_tasks);
     let mut shares = vec![
-        part("unavailable", "", layout.protected_cache, ""),
+        part("unavailable", "Cache", layout.protected_cache, ""),
         part("share", "One task's share", layout.task_share, ""),
     ];
-    shares.extend((1..running.min(MAX_SHARES_DRAWN)).map(|_| part("other-share", "", layout.task_share, "")));
+    shares.extend(
+        (1..running.min(MAX_SHARES_DRAWN)).map(|_| {
+            part("other-share", if running <= 4 { "Another task" } else { "" }, layout.task_share, "")
+        }),
+    );
     let pool_name =
         if layout.off_heap { "The off-heap pool, which SQL operators use" } else { "The unified pool" };
     html! {

@@ -169,7 +169,7 @@ fn timeline(view: &View, request: &Request) -> Result<Markup, Refusal> {
                     th.name scope="row" {
                         a href=[view.links.stage(stage.key)] { (stage_name(stage.key)) }
                         @if let Some(finding) = view.finding(stage.key) { " " (Badge::of_verdict(finding.verdict)) }
-                        small { @if stage.status != StageStatus::Complete { strong { (status(stage)) } " · " } (shortened(&stage.name, 50)) }
+                        small.one-line title=(shortened(&stage.name, 300)) { @if stage.status != StageStatus::Complete { strong { (status(stage)) } " · " } (shortened(&stage.name, 50)) }
                     }
                     td.timeline { (bar(stage)) }
                     td.number { (duration(stage.duration(now).unwrap_or(0))) }

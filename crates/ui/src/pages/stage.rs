@@ -82,6 +82,8 @@ struct Row {
     show: fn(u64) -> String,
 }
 
+const COLUMNS: [&str; 5] = ["Min", "25th percentile", "Median", "75th percentile", "Max"];
+/// The rows after these are left out where they hold only zeros.
 const ALWAYS_SHOWN: usize = 3;
 const ROWS: [Row; 12] = [
     Row { name: "Duration", of: |task, _| task.duration(), show: duration },
@@ -119,11 +121,11 @@ fn summary_metrics(view: &View, stage: &Stage, finding: Option<&Finding>) -> Mar
         @if tasks > 0 {
             h2 { "Summary Metrics for " (count(tasks, "completed task")) }
             (table("Summary Metrics", html! {
-                thead { tr { th { "Metric" } @for name in ["Min", "25th percentile", "Median", "75th percentile", "Max"] { th.number { (name) } } } }
+                thead { tr { th { "Metric" } @for name in COLUMNS { th.number.quartile[name.ends_with("percentile")] { (name) } } } }
                 tbody {
                     @for (_, (row, values)) in ROWS.iter().zip(quantiles).enumerate().filter(|(place, (_, values))| *place < ALWAYS_SHOWN || values[4] > 0) {
                         tr { th scope="row" { (row.name) } @for (column, value) in values.into_iter().enumerate() {
-                            td.number { @if decides(row, column) { mark { "◆ " ((row.show)(value)) } } @else { ((row.show)(value)) } }
+                            td.number.quartile[column % 2 == 1] { @if decides(row, column) { mark { "◆ " ((row.show)(value)) } } @else { ((row.show)(value)) } }
                         } }
                     }
                     @if !view.app.records_peak_memory { tr { th scope="row" { "Peak Execution Memory" } td.number.muted colspan="5" { "unknown: not in this log" } } }

@@ -10,7 +10,7 @@ use spillgate_events::Stage;
 
 use super::charts::Fill;
 use super::links::stage_path;
-use super::widgets::{along, figures};
+use super::widgets::figures;
 use super::{View, fixes};
 use crate::reply::Refusal;
 use crate::request::Request;
@@ -175,7 +175,7 @@ pub(super) fn prediction(view: &View, stage: &Stage, changes: &[Change]) -> Mark
     let bar = |name: &str, bytes: u64| {
         html! {
             dt { (name) }
-            dd { svg.bar aria-hidden="true" { (Fill::Spill.rect("0", "0", along(bytes, scale), "100%")) } span { (size(bytes)) } }
+            dd { (Fill::Spill.measured(&size(bytes), bytes, scale)) }
         }
     };
     html! {
