@@ -57,117 +57,131 @@ def text(length: int, seed: int) -> Column:
 
 
 def table(spark: SparkSession, rows: int, splits: int = 10, **columns: Column) -> DataFrame:
-    return spark.range(0, rows, 1, splits).withColumns(columns)
+    return spark.range(0, rows, 1, splits).select(
+        "id", *(value.alias(name) for name, value in columns.items())
+    )
 
 
 def drain(frame: DataFrame) -> None:
     frame.write.format("noop").mode("overwrite").save()
 
 
-@job({}, {ADVISORY: "16m"}, {FRACTION: "0.8"})
-def narrow_sort(spark: SparkSession, _: Path) -> None:
-    """Rows so narrow that the sort's index outweighs them, with every setting at its default."""
-    drain(table(spark, 3_500_000, score=number(10**9, 1)).orderBy("score"))
+@job({}, {ADVISORY: "12m"}, {ADVISORY: "2m"})
+def narrow_pairs_joined(spark: SparkSession, _: Path) -> None:
+    """Rows so narrow that the sorts' indexes outweigh them, with every setting at its default."""
+    follows = table(spark, 2_600_000, target=number(2_000_000, 1))
+    people = table(spark, 2_000_000, age=number(90, 2)).withColumnRenamed("id", "target")
+    drain(follows.join(people, "target"))
 
 
-@job({}, {ADVISORY: "4m"}, {CORES: "1"})
-def distinct_urls(spark: SparkSession, _: Path) -> None:
-    drain(table(spark, 1_100_000, 20, url=text(140, 2)).select("url").distinct())
+@job({PARTITIONS: "5", ADAPTIVE: "false", CORES: "3"}, {CORES: "1"}, {PARTITIONS: "7"})
+def moving_average(spark: SparkSession, _: Path) -> None:
+    """A window over only 120 keys, so that partitions are lumpy."""
+    readings = table(spark, 700_000, sensor=number(120, 3), value=number(999, 4), raw=text(310, 5))
+    recent = Window.partitionBy("sensor").orderBy("id").rowsBetween(-3, 0)
+    drain(readings.repartition("sensor").select("*", F.avg("value").over(recent)))
 
 
-@job({PARTITIONS: "5", ADAPTIVE: "false", BROADCAST: "-1"}, {PARTITIONS: "12"}, {FRACTION: "0.7"})
-def two_large_tables(spark: SparkSession, _: Path) -> None:
-    """A join in which neither side alone would spill."""
-    sales = table(spark, 700_000, detail=text(260, 3))
-    returns = table(spark, 500_000, sale=number(700_000, 4), reason=text(330, 5)).drop("id")
-    drain(sales.join(returns, sales.id == returns.sale, "full"))
+@job({PARTITIONS: "12"}, {PARTITIONS: "60"}, {MEMORY: "1500m"})
+def share_of_a_hot_tenant(spark: SparkSession, _: Path) -> None:
+    """Skew in a window, which no setting but memory cures."""
+    tenant = F.when(number(100, 6) < 35, 1).otherwise(number(9_000, 7))
+    calls = table(spark, 620_000, tenant=tenant, request=text(440, 8)).repartition("tenant")
+    drain(calls.select("*", F.count("*").over(Window.partitionBy("tenant"))))
 
 
-@job({PARTITIONS: "6", ADAPTIVE: "false", CORES: "3"}, {CORES: "2"}, {PARTITIONS: "7"})
-def running_total(spark: SparkSession, _: Path) -> None:
-    """A window over only 300 keys, so that partitions are lumpy."""
-    moves = table(spark, 800_000, account=number(300, 6), amount=number(500, 7), memo=text(300, 8))
-    drain(moves.withColumn("balance", F.sum("amount").over(Window.partitionBy("account").orderBy("id"))))
+@job({PARTITIONS: "20", ADAPTIVE: "false", BROADCAST: "-1"}, {ADAPTIVE: "true"}, {FRACTION: "0.75"})
+def three_hot_products(spark: SparkSession, _: Path) -> None:
+    """The skew is on the right side of the join."""
+    product = F.when(number(100, 9) < 72, number(3, 10)).otherwise(number(180_000, 11))
+    lines = table(spark, 800_000, 24, product=product, comment=text(400, 12)).drop("id")
+    products = table(spark, 180_000, name=text(150, 13)).withColumnRenamed("id", "product")
+    drain(products.join(lines, "product"))
 
 
-@job({BROADCAST: "-1", FRACTION: "0.4"}, {ADVISORY: "8m"}, {PARTITIONS: "100"})
-def join_then_aggregate(spark: SparkSession, _: Path) -> None:
-    """Two stages spill, and one setting must cure both."""
-    clicks = table(spark, 600_000, user=number(300_000, 9), page=text(200, 10))
-    users = table(spark, 300_000, city=text(64, 11)).withColumnRenamed("id", "user")
-    drain(clicks.join(users, "user").groupBy("page", "city").count())
+def write_json(spark: SparkSession, folder: Path) -> None:
+    table(spark, 420_000, 1, day=number(5, 14), body=text(450, 15)).write.json(str(folder / "in"))
 
 
-@job({PARTITIONS: "24", BROADCAST: "-1"}, {PARTITIONS: "96"}, {ADVISORY: "4m"})
-def null_keys_in_outer_join(spark: SparkSession, _: Path) -> None:
-    coupon = F.when(number(100, 12) >= 55, number(250_000, 13))
-    orders = table(spark, 600_000, 16, coupon=coupon, note=text(480, 14))
-    coupons = table(spark, 250_000, terms=text(120, 15)).withColumnRenamed("id", "coupon")
-    drain(orders.join(coupons, "coupon", "left"))
-
-
-def write_csv(spark: SparkSession, folder: Path) -> None:
-    table(spark, 450_000, 3, region=number(6, 16), body=text(320, 17)).write.csv(str(folder / "in"))
-
-
-@job({}, {SPLIT_SIZE: "24m"}, {FRACTION: "0.7"}, prepare=write_csv)
-def partitioned_write(spark: SparkSession, folder: Path) -> None:
+@job({}, {SPLIT_SIZE: "80m"}, {SPLIT_SIZE: "30m"}, prepare=write_json)
+def json_to_partitioned_parquet(spark: SparkSession, folder: Path) -> None:
     """The sort that a partitioned write adds, in a stage with no shuffle."""
-    rows = spark.read.csv(str(folder / "in"), "id long, region long, body string")
-    rows.write.mode("overwrite").partitionBy("region").parquet(str(folder / "out"))
+    rows = spark.read.json(str(folder / "in"), "id long, day long, body string")
+    rows.write.mode("overwrite").partitionBy("day").parquet(str(folder / "out"))
 
 
-def write_parquet(spark: SparkSession, folder: Path) -> None:
-    table(spark, 600_000, 12, body=text(400, 18)).write.parquet(str(folder / "in"))
+def write_one_row_group(spark: SparkSession, folder: Path) -> None:
+    table(spark, 260_000, 1, rank=number(10**6, 16), body=text(400, 17)).write.parquet(str(folder / "in"))
 
 
-@job({}, {SPLIT_SIZE: "8m"}, {CORES: "1"}, prepare=write_parquet)
-def round_robin(spark: SparkSession, folder: Path) -> None:
-    """Several files to a task, and the sort that `repartition(n)` hides."""
-    drain(spark.read.parquet(str(folder / "in")).repartition(7))
+@job({FRACTION: "0.4"}, {SPLIT_SIZE: "2m"}, {FRACTION: "0.5"}, prepare=write_one_row_group)
+def one_row_group(spark: SparkSession, folder: Path) -> None:
+    """A Parquet file that smaller splits cannot divide."""
+    drain(spark.read.parquet(str(folder / "in")).sortWithinPartitions("rank"))
 
 
-@job({PARTITIONS: "3", ADAPTIVE: "false"}, {PARTITIONS: "4"}, {PARTITIONS: "10"})
-def collected_lists(spark: SparkSession, _: Path) -> None:
-    views = table(spark, 600_000, 20, user=number(40_000, 19), item=text(380, 20))
-    drain(views.groupBy("user").agg(F.collect_list("item")))
+@job({PARTITIONS: "320"}, {PARTITIONS: "160"}, {CORES: "1"})
+def wide_shuffle(spark: SparkSession, _: Path) -> None:
+    drain(table(spark, 900_000, 3, basket=number(10**6, 18), body=text(460, 19)).repartition("basket"))
 
 
-@job({PARTITIONS: "5", ADAPTIVE: "false"}, {STORAGE_FRACTION: "0.3"}, {PARTITIONS: "14"})
-def sort_of_a_cached_table(spark: SparkSession, _: Path) -> None:
-    """The query reads the cache that crowds it."""
-    rows = table(spark, 480_000, 24, shop=number(9_000, 21), body=text(410, 22)).cache()
-    rows.count()
-    drain(rows.repartition("shop").sortWithinPartitions("shop", "id"))
+@job({PARTITIONS: "3", ADAPTIVE: "false"}, {PARTITIONS: "12"}, {CORES: "1"})
+def count_distinct(spark: SparkSession, _: Path) -> None:
+    """Spark plans this as two aggregates, with a shuffle between them."""
+    visits = table(spark, 1_400_000, 20, site=number(700, 20), visitor=text(130, 21))
+    drain(visits.groupBy("site").agg(F.countDistinct("visitor")))
 
 
-@job({PARTITIONS: "40"}, {CORES: "1"}, {"spark.sql.adaptive.coalescePartitions.enabled": "false"})
-def exploded_words(spark: SparkSession, _: Path) -> None:
-    words = F.array(*(text(24, seed) for seed in range(23, 35)))
-    posts = table(spark, 130_000, author=number(5_000, 35), title=text(90, 36), words=words)
-    exploded = posts.repartition("author").select("author", "title", F.explode("words").alias("word"))
-    drain(exploded.sortWithinPartitions("word"))
+@job({CORES: "4"}, {CORES: "2"}, {FRACTION: "0.7"})
+def groups_on_the_map_side(spark: SparkSession, _: Path) -> None:
+    """The partial aggregate spills, in a source whose partitions are fixed."""
+    events = table(spark, 1_800_000, 6, session=F.rpad(number(900_000, 22).cast("string"), 90, "x"))
+    drain(events.groupBy("session").agg(F.max("id"), F.count("*")).agg(F.max("session"), F.sum("count(1)")))
 
 
-@job({CORES: "4", MEMORY: "700m"}, {CORES: "3"}, {CORES: "1"})
-def latest_per_key(spark: SparkSession, _: Path) -> None:
-    """The partition count is in the code, and four tasks run at once."""
-    changes = table(spark, 900_000, row=number(600_000, 37), state=text(520, 38)).repartition(6, "row")
-    rank = F.row_number().over(Window.partitionBy("row").orderBy(F.desc("id")))
-    drain(changes.withColumn("rank", rank).filter("rank = 1"))
+@job({}, {ADVISORY: "10m"}, {ADVISORY: "3m"})
+def two_reports(spark: SparkSession, _: Path) -> None:
+    """Two queries spill, and the one with fewer rows needs the smaller advisory size."""
+    drain(table(spark, 1_200_000, at=number(10**9, 23), line=text(120, 24)).orderBy("at"))
+    drain(table(spark, 130_000, at=number(10**9, 25), page=text(1_500, 26)).orderBy("at"))
 
 
-@job(
-    {"spark.memory.offHeap.enabled": "true", "spark.memory.offHeap.size": "80m", PARTITIONS: "3"},
-    {"spark.memory.offHeap.size": "400m"},
-    {PARTITIONS: "30"},
-)
-def off_heap_sort(spark: SparkSession, _: Path) -> None:
-    drain(table(spark, 700_000, name=text(230, 39)).orderBy("name"))
+@job({PARTITIONS: "4", BROADCAST: "1m"}, {BROADCAST: "20m"}, {BROADCAST: "2m"})
+def lookup_above_the_threshold(spark: SparkSession, _: Path) -> None:
+    trips = table(spark, 750_000, zone=number(60_000, 27), route=text(420, 28))
+    zones = table(spark, 60_000, label=text(40, 29)).withColumnRenamed("id", "zone")
+    drain(trips.join(zones, "zone", "left"))
 
 
-@job({PARTITIONS: "4", ADAPTIVE: "false"}, {PARTITIONS: "6"}, {PARTITIONS: "16"})
-def cross_join_then_sort(spark: SparkSession, _: Path) -> None:
-    stores = table(spark, 6_000, store=text(150, 40)).repartition("id")
-    days = table(spark, 200, 1, label=text(110, 41)).withColumnRenamed("id", "day")
-    drain(stores.crossJoin(F.broadcast(days)).sortWithinPartitions("day", "store"))
+@job({PARTITIONS: "4", ADAPTIVE: "false"}, {PARTITIONS: "6"}, {PARTITIONS: "24"})
+def python_udf_after_a_sort(spark: SparkSession, _: Path) -> None:
+    bucket = F.udf(lambda amount: amount // 10, "long")
+    payments = table(spark, 360_000, payer=number(50_000, 30), amount=number(900, 31), memo=text(700, 32))
+    drain(payments.repartition("payer").sortWithinPartitions("payer").withColumn("b", bucket("amount")))
+
+
+@job({MEMORY: "640m"}, {STORAGE_FRACTION: "0.4"}, {STORAGE_FRACTION: "0.0"})
+def forgotten_cache(spark: SparkSession, _: Path) -> None:
+    table(spark, 300_000, 20, blob=text(480, 33)).cache().count()
+    drain(
+        table(spark, 700_000, team=number(30_000, 34), bio=text(520, 35))
+        .repartition(6, "team")
+        .sortWithinPartitions("id")
+    )
+
+
+@job({PARTITIONS: "3", ADAPTIVE: "false"}, {PARTITIONS: "5"}, {PARTITIONS: "12"})
+def union_of_unequal_sorts(spark: SparkSession, _: Path) -> None:
+    def ordered(rows: int, length: int) -> DataFrame:
+        frame = table(spark, rows, group=number(20_000, 36), body=text(length, 37))
+        return frame.repartition(F.col("group") + length).sortWithinPartitions("group")
+
+    drain(ordered(500_000, 560).union(ordered(900_000, 60)))
+
+
+@job({PARTITIONS: "4", ADAPTIVE: "false"}, {PARTITIONS: "6"}, {PARTITIONS: "18"})
+def enriched_then_sorted(spark: SparkSession, _: Path) -> None:
+    """A broadcast join widens the rows after the shuffle, so no shuffle shows their size."""
+    scans = table(spark, 800_000, parcel=number(10**6, 38), depot=number(4_000, 39)).repartition("parcel")
+    depots = table(spark, 4_000, address=text(480, 40)).withColumnRenamed("id", "depot")
+    drain(scans.join(F.broadcast(depots), "depot").sortWithinPartitions("parcel"))
