@@ -32,8 +32,9 @@ impl Quantiles {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Evidence {
-    /// Task attempts: all, those that failed, and those that spilled.
+    /// Task attempts: all, those that succeeded, those that failed, and those that spilled.
     pub tasks: u64,
+    pub succeeded_tasks: u64,
     pub failed_tasks: u64,
     pub spilling_tasks: u64,
 
@@ -68,6 +69,7 @@ impl Evidence {
         let peak = stage.tasks.iter().map(|task| task.metrics().peak_execution_memory).max();
         Self {
             tasks: stage.tasks.len() as u64,
+            succeeded_tasks: stage.counts.succeeded,
             failed_tasks: stage.counts.failed,
             spilling_tasks: stage.tasks.iter().filter(|task| task.metrics().spilled()).count() as u64,
             duration_ms: Quantiles::of(stage, Task::duration),

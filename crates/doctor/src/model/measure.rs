@@ -13,7 +13,6 @@ use super::sample::Sample;
 use super::source::{Count, Shuffle};
 use crate::memory::MemoryLayout;
 use crate::plan::{BYTES_WRITTEN, Operator, RECORDS_READ, RECORDS_WRITTEN};
-use crate::settings::Key;
 use crate::units::ratio;
 
 /// The log cannot tell what a task that died would have needed. It is taken to be this many shares.
@@ -54,7 +53,7 @@ impl Model<'_> {
                 load.fills.push(if rows > 0.0 { Fill { rows, bytes } } else { Fill::default() });
             }
         }
-        let (held, empty) = self.partitions_held(samples);
+        let (held, empty) = self.partitions_held(gauges, samples);
         let by_range = self.source.shuffle().is_some_and(|shuffle| shuffle.by_range);
         self.spread =
             Spread::measure(&mut self.loads, &held, empty, if by_range { RANGE_VARIATION } else { 0.0 });
@@ -136,36 +135,6 @@ impl Model<'_> {
             _ => 1.0,
         };
         samples.iter().map(factor).collect()
-    }
-
-    /// How many partitions each task read, and how many went unread because they were empty.
-    ///
-    /// AQE never merges past its target, so a larger task is one partition. The others divide the rest by
-    /// the side of a join on which they are smallest, since a hot key swells one side only.
-    fn partitions_held(&self, samples: &[Sample]) -> (Vec<f64>, f64) {
-        let merged =
-            self.source.shuffle().filter(|shuffle| shuffle.coalesced).zip(self.merge_target(&self.settings));
-        let Some((shuffle, target)) = merged else {
-            return (vec![1.0; samples.len()], 0.0);
-        };
-        let limit = 1.15 * target + self.settings.get(Key::MinPartitionSize);
-        let total = Load::total(&self.loads);
-        // A side with a few small blocks for each task says nothing about how many partitions it has.
-        let telling = |side: &usize| total.inputs[*side] >= total.input_bytes() / 100.0;
-        let share = |load: &Load| {
-            let shares = (0..load.inputs.len())
-                .filter(telling)
-                .map(|side| ratio(load.inputs[side], total.inputs[side]));
-            if load.input_bytes() > limit { 0.0 } else { shares.fold(1.0, f64::min) }
-        };
-        let shares: f64 = self.loads.iter().map(|load| load.count * share(load)).sum();
-        let single: f64 = self.loads.iter().filter(|load| share(load) == 0.0).map(|load| load.count).sum();
-        let rest = (shuffle.partitions / self.scale - single).max(0.0);
-        let held = |load: &Load| match rest * ratio(share(load), shares) {
-            held if held < 1.5 => 1.0,
-            held => held,
-        };
-        (self.loads.iter().map(held).collect(), if shares > 0.0 || self.scale > 1.0 { 0.0 } else { rest })
     }
 }
 

@@ -10,6 +10,7 @@
 mod buffer;
 mod load;
 mod measure;
+mod merged;
 mod observe;
 mod operators;
 mod partitions;

@@ -17,6 +17,8 @@ pub(super) struct Sample {
     pub metrics: TaskMetrics,
     pub updates: BTreeMap<u64, f64>,
     pub died: bool,
+    /// The shuffle read of the task whose partitions come just before this one's.
+    pub bytes_before: Option<f64>,
 }
 
 impl Sample {
@@ -54,10 +56,20 @@ pub(super) fn sample(facts: &StageFacts, tasks: &[&Task]) -> Vec<Sample> {
     sized.sort_by(|a, b| b.0.total_cmp(&a.0));
     let (largest, rest) = sized.split_at(sized.len().min(LARGEST_TASKS));
     let groups = largest.chunks(1).chain(rest.chunks(rest.len().div_ceil(SAMPLED_TASKS).max(1)));
+    let by_index: BTreeMap<u32, &Task> =
+        tasks.iter().filter(|task| task.succeeded()).map(|&task| (task.index, task)).collect();
     let sample = |group: &[(f64, &Task)]| {
         let task = group[group.len() / 2].1;
+        let before = task.index.checked_sub(1).and_then(|index| by_index.get(&index));
+        let bytes_before = before.map(|before| before.metrics().shuffle_read_bytes() as f64);
         let updates = task.sql_updates().map(|(id, value)| (id, value.max(0) as f64)).collect();
-        Sample { count: group.len() as f64, metrics: task.metrics(), updates, died: facts.died(task.index) }
+        Sample {
+            count: group.len() as f64,
+            metrics: task.metrics(),
+            updates,
+            died: facts.died(task.index),
+            bytes_before,
+        }
     };
     groups.map(sample).collect()
 }

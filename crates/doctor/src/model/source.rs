@@ -23,6 +23,8 @@ pub(crate) struct Shuffle {
     pub by_range: bool,
     /// Whether AQE merged partitions for this stage.
     pub coalesced: bool,
+    /// Whether AQE cut skewed ones into pieces.
+    pub split: bool,
     /// For each input, whether AQE may split its skewed partitions; or why it may split none.
     pub splittable: Result<Vec<bool>, &'static str>,
 }
@@ -70,7 +72,14 @@ impl Source {
                         count == Count::Setting && tasks < settings.get(settings.partitions_key());
                     let partitions = if coalesced { settings.get(settings.partitions_key()) } else { tasks };
                     let splittable = Err("the log has no plan with a join for this stage");
-                    Self::Shuffle(Shuffle { count, partitions, by_range: false, coalesced, splittable })
+                    Self::Shuffle(Shuffle {
+                        count,
+                        partitions,
+                        by_range: false,
+                        coalesced,
+                        split: false,
+                        splittable,
+                    })
                 }
             };
         };
@@ -141,14 +150,17 @@ impl Shuffle {
         let mut counts = inputs.iter().map(|input| count_of(input, settings));
         let count = counts.find(|&count| count != Count::Setting).unwrap_or(Count::Setting);
         let readers = ["AQEShuffleRead", "CustomShuffleReader"];
-        let coalesced = fragment
-            .members()
-            .any(|(_, node)| readers.contains(&node.kind()) && node.description.contains("coalesced"));
+        let was = |word| {
+            fragment
+                .members()
+                .any(|(_, node)| readers.contains(&node.kind()) && node.description.contains(word))
+        };
         Self {
             count,
             partitions: inputs.iter().find_map(|input| input.partition_count()).unwrap_or(tasks),
             by_range: inputs.iter().any(|input| input.description.contains("rangepartitioning")),
-            coalesced,
+            coalesced: was("coalesced"),
+            split: was("skewed"),
             splittable: splittable_sides(fragment, &inputs, count),
         }
     }

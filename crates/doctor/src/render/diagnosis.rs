@@ -203,7 +203,9 @@ fn evidence(document: &mut Document, evidence: &Evidence) {
             .filter(|(_, records)| records.max > 0)
             .map(|(name, records)| line(name, records, |number| number.to_string())),
     );
-    document.push(Block::Table(rows, 1..6));
+    if evidence.succeeded_tasks > 0 {
+        document.push(Block::Table(rows, 1..6));
+    }
 
     let (memory, disk) = (size(evidence.memory_bytes_spilled), size(evidence.disk_bytes_spilled));
     let mut sentences = vec![match evidence.spill_ratio {
@@ -215,7 +217,9 @@ fn evidence(document: &mut Document, evidence: &Evidence) {
             format!("Spill (Memory) is {memory} and Spill (Disk) is {disk}: some operators report only one.")
         }
     }];
-    if evidence.failed_tasks > 0 {
+    if evidence.succeeded_tasks == 0 {
+        sentences.push("No task succeeded, so there are no Summary Metrics.".to_owned());
+    } else if evidence.failed_tasks > 0 {
         sentences.push(format!("The table leaves out {}.", count(evidence.failed_tasks, "failed attempt")));
     }
     if evidence.shuffle_write_bytes > 0 {
