@@ -50,6 +50,7 @@ pub fn diagnose(app: &Application) -> Diagnosis {
         spark_version: excerpt(&app.spark_version, 40),
         complete: app.is_complete(),
         local_mode: memory::is_local(app),
+        own_engine: memory::is_own_engine(app),
         duration_ms: app.duration(),
         totals: Totals::of(app),
         cost_ms: findings.iter().map(|finding| finding.cost.total_ms).fold(0, u64::saturating_add),

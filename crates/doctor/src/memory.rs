@@ -12,6 +12,9 @@ use crate::units::{MIB, parse_size};
 
 const RESERVED: f64 = (300 * MIB) as f64;
 
+/// Small enough to stand for no pages at all.
+const ENGINE_BLOCK: u64 = MIB / 4;
+
 /// Sizes are bytes, for one executor.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,12 +50,15 @@ pub struct MemoryLayout {
 pub(crate) struct Executors {
     pub count: f64,
     pub local: bool,
+    /// Whether this is spillgate's engine, whose budget stands for the heap and which has no pages.
+    pub own_engine: bool,
     /// Whether other stages ran at the same time, and so filled the slots that this one left.
     pub shared: bool,
     /// Bytes that each executor has cached.
     pub cached: f64,
     /// Bytes of broadcast tables, which each executor stores like a cache.
     pub broadcast: f64,
+    reserved: f64,
     /// The heap that the JVM reports, for each byte that it was given.
     reported_heap: f64,
     measured: bool,
@@ -63,6 +69,8 @@ impl Default for Executors {
         Self {
             count: 1.0,
             local: true,
+            own_engine: false,
+            reserved: RESERVED,
             shared: false,
             cached: 0.0,
             broadcast: 0.0,
@@ -84,8 +92,14 @@ impl Executors {
 
         let on_heap_pool = |executor: &&Executor| executor.max_on_heap_memory.unwrap_or(executor.max_memory);
         let pool = used.iter().map(on_heap_pool).filter(|&pool| pool > 0).min();
-        let reported = pool.map(|pool| (pool as f64 / settings.get(Key::Fraction) + RESERVED).round());
-        let heap = given_heap(app, stage, local).or(reported).unwrap_or(settings.get(Key::Heap));
+        let usable = pool.map(|pool| (pool as f64 / settings.get(Key::Fraction)).round());
+        let (given, own_engine) = (given_heap(app, stage, local), is_own_engine(app));
+        let reserved = given
+            .zip(usable)
+            .filter(|_| own_engine)
+            .map_or(RESERVED, |(budget, usable)| (budget - usable).max(0.0));
+        let reported = usable.map(|usable| usable + reserved);
+        let heap = given.or(reported).unwrap_or(settings.get(Key::Heap));
         settings.set(Key::Heap, heap);
 
         let (start, end) = span(app, stage);
@@ -105,6 +119,8 @@ impl Executors {
         Self {
             count: present.len().max(1) as f64,
             local,
+            own_engine,
+            reserved,
             shared,
             cached: 0.0,
             broadcast: 0.0,
@@ -122,7 +138,7 @@ impl Executors {
     /// The layout for a stage of `tasks` tasks.
     pub fn layout(&self, settings: &Settings, tasks: f64) -> MemoryLayout {
         let heap = settings.get(Key::Heap) * self.reported_heap;
-        let usable = (heap - RESERVED).max(MIB as f64);
+        let usable = (heap - self.reserved).max(MIB as f64);
         let on_heap_pool = usable * settings.get(Key::Fraction);
         let off_heap = settings.is_on(Key::OffHeap);
         let pool = if off_heap { settings.get(Key::OffHeap) } else { on_heap_pool };
@@ -132,9 +148,10 @@ impl Executors {
         let slots = settings.slots();
         let running = if self.shared { slots } else { (tasks / self.count).ceil().clamp(1.0, slots) };
         let page = (((pool - storage_region) / settings.get(Key::Cores) / 16.0) as u64).clamp(MIB, 64 * MIB);
+        let page = if self.own_engine { ENGINE_BLOCK } else { page };
         MemoryLayout {
             heap: heap as u64,
-            reserved: RESERVED as u64,
+            reserved: self.reserved as u64,
             user: (usable - on_heap_pool) as u64,
             pool: pool as u64,
             off_heap,
@@ -156,6 +173,10 @@ const NEIGHBOURS: usize = 64;
 
 pub(crate) fn is_local(app: &Application) -> bool {
     app.property("spark.master").is_some_and(|master| master == "local" || master.starts_with("local["))
+}
+
+pub(crate) fn is_own_engine(app: &Application) -> bool {
+    app.environment.system.contains_key("spillgate.version")
 }
 
 fn span(app: &Application, stage: &Stage) -> (i64, i64) {

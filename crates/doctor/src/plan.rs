@@ -112,6 +112,10 @@ impl<'a> Fragment<'a> {
             let above = node.parent.map_or(0, |parent| owners[parent]);
             owners[index] = if starts_fragment(node) { index } else { above };
             for metric in node.metrics.iter().filter(|metric| sums.contains_key(&metric.accumulator_id)) {
+                // A shuffle's plain row count may be updated from either side.
+                if node.is_shuffle() && &*metric.name == OUTPUT_ROWS {
+                    continue;
+                }
                 let reads = node.is_shuffle() && !is_write_metric(&metric.name);
                 scores[if reads { above } else { owners[index] }] += 1;
                 ran[index] |= reads || !node.is_shuffle();

@@ -17,6 +17,8 @@ pub struct Diagnosis {
     /// In local mode, `spark.executor.cores` stands for the N of `local[N]`, and `spark.executor.memory`
     /// for the driver's memory.
     pub local_mode: bool,
+    /// Whether spillgate's engine ran it, for which those two stand for `--cores` and `--memory`.
+    pub own_engine: bool,
     pub duration_ms: Option<u64>,
     pub totals: Totals,
     /// The sum of the findings' costs.

@@ -8,8 +8,8 @@ use spillgate_events::{Application, Stage};
 use crate::Error;
 use crate::units::{GIB, MIB, parse_size, setting_size};
 
-/// Spark refuses a smaller heap.
-pub(crate) const MIN_HEAP: u64 = 450 * MIB;
+/// Nothing runs in less. Spark's own floor is higher than that of spillgate's engine.
+const MIN_HEAP: u64 = 64 * MIB;
 
 /// How a value is spelled, and which values Spark accepts.
 #[derive(Clone, Copy)]
@@ -85,7 +85,7 @@ impl Key {
             Kind::Bytes => size(1, 1).ok_or("a size such as 64m"),
             Kind::Threshold if text.starts_with("-1") => Ok(-1.0),
             Kind::Threshold => size(1, 0).ok_or("a size such as 64m, or -1"),
-            Kind::Heap => size(MIB, MIN_HEAP).ok_or("a size of at least 450m, such as 4g"),
+            Kind::Heap => size(MIB, MIN_HEAP).ok_or("a size of at least 64m, such as 4g"),
             Kind::Fraction => {
                 let allowed =
                     |share: &f64| (0.0..=1.0).contains(share) && (*share > 0.0 || self != Key::Fraction);

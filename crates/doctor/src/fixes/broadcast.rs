@@ -34,7 +34,7 @@ pub(super) fn propose(model: &Model) -> Attempt {
         ));
     }
     let hint = Remedy::in_code(Rewrite { broadcast: Some(side.join), ..Rewrite::default() });
-    let proposal = search::propose(model, |works| works(&hint).then(|| hint.clone()));
+    let proposal = search::only(model, &hint);
     let proposal = proposal
         .ok_or_else(|| format!("without the join's sorts the stage {}", what_is_left(model, &hint)))?;
 

@@ -89,7 +89,7 @@ pub(super) fn propose(model: &Model) -> Attempt {
 
 fn keep(model: &Model, share: f64, what: &str, action: String, code: &str) -> Attempt {
     let remedy = Remedy::in_code(Rewrite { rows_kept: Some(share), ..Rewrite::default() });
-    let proposal = search::propose(model, |works| works(&remedy).then(|| remedy.clone()));
+    let proposal = search::only(model, &remedy);
     let proposal = proposal.ok_or_else(|| {
         format!("{what} would leave {} of the rows, which {}", percent(share), what_is_left(model, &remedy))
     })?;

@@ -19,6 +19,17 @@ pub(super) fn propose(model: &Model) -> Attempt {
     if shuffle.is_some_and(|shuffle| shuffle.count == Count::Single) {
         return Err("all rows go to one partition, whatever the count".to_owned());
     }
+    if model.sizes_own_buckets(&model.settings) {
+        return Err("spillgate's engine already cuts its partitions into buckets that should fit".to_owned());
+    }
+    let adaptive = Remedy::setting(Key::Adaptive, 1.0);
+    if model.executors.own_engine
+        && let Some(proposal) = search::only(model, &adaptive)
+    {
+        let action =
+            "Turn the adaptive plan on, and spillgate's engine cuts each partition into buckets that fit.";
+        return Ok(Proposal { action: action.to_owned(), ..proposal });
+    }
     let divided = search::propose(model, |works| divide(model, &Remedy::default(), works));
     let divided = divided.map(|proposal| describe(model, proposal));
     if let Some(proposal) =
@@ -138,7 +149,7 @@ fn unbuffered_writer(model: &Model) -> Option<Proposal> {
         "Above {} partitions the shuffle writer buffers its rows. Raise that limit, or write no more partitions than it, and nothing is buffered.",
         model.settings.spell(Key::Bypass)
     );
-    Some(Proposal { action, ..search::propose(model, |works| works(&remedy).then(|| remedy.clone()))? })
+    Some(Proposal { action, ..search::only(model, &remedy)? })
 }
 
 /// The threshold under which the stage's shuffle writer needs no buffer, if its open files can be afforded.

@@ -35,8 +35,10 @@ pub(super) fn fewer_cores(model: &Model) -> Attempt {
     let proposal = search::propose(model, |works| slots().map(remedy).find(|remedy| works(remedy)));
     let proposal =
         proposal.ok_or_else(|| format!("even one task at a time {}", what_is_left(model, &remedy(1.0))))?;
-    let action = if model.executors.local {
-        "Run fewer tasks at once, so that each gets more of the pool. In local mode this is the N of local[N]."
+    let action = if model.executors.own_engine {
+        "Run fewer tasks at once, so that each gets more of the pool. This is --cores."
+    } else if model.executors.local {
+        "Run fewer tasks at once, so that each gets more of the pool. In local mode, spark.executor.cores is the N of local[N]."
     } else {
         "Run fewer tasks on each executor, so that each gets more of the pool. It takes more executors to keep the speed."
     };
@@ -148,7 +150,11 @@ pub(super) fn more_memory(model: &Model) -> Attempt {
 }
 
 fn local_note(model: &Model) -> &'static str {
-    if model.executors.local { " In local mode this is spark.driver.memory." } else { "" }
+    match (model.executors.own_engine, model.executors.local) {
+        (true, _) => " This is --memory.",
+        (_, true) => " In local mode, spark.executor.memory is the driver's.",
+        _ => "",
+    }
 }
 
 fn doubled(model: &Model, key: &'static str, default: u64, action: &str) -> Proposal {

@@ -21,6 +21,11 @@ pub(super) fn propose(model: &Model, search: impl Fn(Test) -> Option<Remedy>) ->
     Some(Proposal { remedy, smallest, margin, ..Proposal::default() })
 }
 
+/// The same for a remedy that has no degrees.
+pub(super) fn only(model: &Model, remedy: &Remedy) -> Option<Proposal> {
+    propose(model, |works| works(remedy).then(|| remedy.clone()))
+}
+
 /// The first of `values` whose remedy works, where later values work better.
 pub(super) fn first(values: &[f64], remedy: impl Fn(f64) -> Remedy, works: Test) -> Option<Remedy> {
     let index = values.partition_point(|&value| !works(&remedy(value)));

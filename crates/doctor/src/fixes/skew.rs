@@ -7,7 +7,6 @@ use crate::cause::{Work, work};
 use crate::model::{Count, Model, Rewrite, Source};
 use crate::settings::Key;
 use crate::units::{KIB, ratio};
-use crate::verdict::SKEW_FACTOR;
 
 /// AQE's factor must lie this far below the skew that it is to catch, since its sizes are rounded.
 const FACTOR_HEADROOM: f64 = 1.3;
@@ -15,12 +14,13 @@ const FACTOR_HEADROOM: f64 = 1.3;
 pub(super) fn propose(model: &Model) -> Attempt {
     let shuffle = model.source.shuffle();
     let single = shuffle.is_some_and(|shuffle| shuffle.count == Count::Single);
-    if !single && (model.spread.hot.is_empty() || model.spread.largest < SKEW_FACTOR * model.spread.typical) {
+    if !model.is_skewed() {
         return Err("no partition stands out from the rest".to_owned());
     }
     let has_aqe = model.facts.app.version().is_none_or(|version| version >= (3, 0));
     let why_not_aqe = match shuffle.map(|shuffle| &shuffle.splittable) {
-        Some(Ok(_)) if !has_aqe => "this Spark version has no AQE",
+        Some(_) if model.executors.own_engine => "The rows of one key stay together",
+        Some(Ok(_)) if !has_aqe => "This Spark version has no AQE",
         Some(Ok(_)) => match search::propose(model, |works| split_by_aqe(model, works)) {
             Some(proposal) => {
                 let action = "Let AQE cut the oversized partition into pieces. Its thresholds are in compressed bytes, and this one is below them now.";

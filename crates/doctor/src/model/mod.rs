@@ -31,6 +31,8 @@ use crate::memory::{Executors, MemoryLayout};
 use crate::plan::{DATA_SIZE, Fragment, Operator, RECORDS_WRITTEN, subtree};
 use crate::query::StageFacts;
 use crate::settings::{Change, Key, Settings};
+use crate::units::MIB;
+use crate::verdict::SKEW_FACTOR;
 
 /// Spill (Memory) in bytes, as the model expects it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -112,6 +114,7 @@ impl Outlook {
     const WORST: Self = Self { lean: 1, growth: 1.03 };
 }
 
+const SPARKS_LEAST_HEAP: f64 = (450 * MIB) as f64;
 /// A task of this many times the mean size outlasts its neighbours, and may get the whole pool.
 const STRAGGLER: f64 = 2.0;
 
@@ -248,6 +251,11 @@ impl Model<'_> {
             doubts.push("A split cannot be smaller than a row group, and the log does not show their size.");
         }
         let settings = self.settings.with(changes);
+        if !self.executors.own_engine
+            && settings.get(Key::Heap) < SPARKS_LEAST_HEAP.min(self.settings.get(Key::Heap))
+        {
+            doubts.push("Spark refuses to start with a heap under 450 MiB.");
+        }
         if rewrite.broadcast.is_none()
             && !settings.is_on(Key::Adaptive)
             && self.broadcast_under(&settings).is_some()
@@ -323,12 +331,25 @@ impl Model<'_> {
             .as_ref()
             .zip(broadcast)
             .map_or(0..0, |(fragment, join)| subtree(fragment.nodes, join));
+        let bucketed =
+            self.sizes_own_buckets(settings) && !self.sizes_own_buckets(&self.settings) && !self.is_skewed();
         let kept = |buffer: &Buffer| {
             let bypassed = buffer.kind == Kind::ShuffleWriter && !self.writer_sorts(settings);
-            let gone = bypassed || buffer.node.is_some_and(|node| joined.contains(&node));
+            let gone = bucketed || bypassed || buffer.node.is_some_and(|node| joined.contains(&node));
             if gone { 0.0 } else { rewrite.rows_kept.unwrap_or(1.0) }
         };
         self.buffers.iter().map(kept).collect()
+    }
+
+    /// Whether this is spillgate's engine with its adaptive plan, which works in buckets that fit.
+    pub fn sizes_own_buckets(&self, settings: &Settings) -> bool {
+        self.executors.own_engine && settings.is_on(Key::Adaptive)
+    }
+
+    /// Whether one partition is far larger than the typical one, or is the only one that there can be.
+    pub fn is_skewed(&self) -> bool {
+        let single = self.source.shuffle().is_some_and(|shuffle| shuffle.count == Count::Single);
+        single || (!self.spread.hot.is_empty() && self.spread.largest >= SKEW_FACTOR * self.spread.typical)
     }
 
     /// How many partitions the stage writes.

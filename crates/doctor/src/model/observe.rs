@@ -109,7 +109,8 @@ impl<'a> Model<'a> {
             .fragment
             .as_ref()
             .filter(|_| model.arena == Arena::Jvm && !samples.iter().any(|task| task.died));
-        let planned = planned.filter(|fragment| fragment.members().count() <= MOST_OPERATORS);
+        let planned = planned
+            .filter(|fragment| !model.executors.own_engine && fragment.members().count() <= MOST_OPERATORS);
         if let Some(gauges) = planned.map(|fragment| gauges(fragment, facts.sums, facts.query_sums)) {
             model.measure(&gauges, &samples, &layout);
         }

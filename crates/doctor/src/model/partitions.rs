@@ -26,6 +26,7 @@ impl Model<'_> {
     ) -> Option<Vec<Load>> {
         let parallelism = |settings| self.executors.parallelism(settings);
         let mut loads = match &self.source {
+            _ if self.sizes_own_buckets(settings) && !rewrite.salted => return None,
             Source::Shuffle(shuffle) => self.reshuffle(shuffle, settings, rewrite, cautious)?,
             _ if rewrite.salted => self.even_partitions(
                 &self.total(),
@@ -61,7 +62,7 @@ impl Model<'_> {
             if settings.is_on(Key::ParallelismFirst) { self.executors.parallelism(settings) } else { 1.0 };
         let total: f64 = self.loads.iter().map(|load| load.count * self.scale * load.input_bytes()).sum();
         let target = (settings.get(Key::Advisory) / STATISTICS_ROUNDING).min(total / tasks);
-        (shuffle.count == Count::Setting && settings.coalesces())
+        (shuffle.count == Count::Setting && settings.coalesces() && !self.executors.own_engine)
             .then(|| target.max(settings.get(Key::MinPartitionSize)))
     }
 
@@ -152,7 +153,7 @@ impl Model<'_> {
     /// The pieces into which AQE cuts the partition of a hot key, if it does.
     pub(crate) fn split(&self, excess: &Load, settings: &Settings, partitions: f64) -> Option<Load> {
         let sides = self.source.shuffle()?.splittable.as_ref().ok()?;
-        if !settings.is_on(Key::Adaptive) || !settings.is_on(Key::SkewJoin) {
+        if self.executors.own_engine || !settings.is_on(Key::Adaptive) || !settings.is_on(Key::SkewJoin) {
             return None;
         }
         let mean = self.spread.even.times(1.0 / partitions);

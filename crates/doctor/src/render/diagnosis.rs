@@ -94,7 +94,7 @@ fn application(document: &mut Document, diagnosis: &Diagnosis, in_full: usize) {
         document.push(Block::Paragraph(failure.clone()));
     }
     let (first, rest) = diagnosis.findings.split_at(in_full.min(diagnosis.findings.len()));
-    first.iter().for_each(|found| finding(document, found));
+    first.iter().for_each(|found| finding(document, diagnosis, found));
     if !rest.is_empty() {
         document.push(Block::Heading(format!(
             "{} (--all shows each in full)",
@@ -123,7 +123,7 @@ fn stage_name(id: u32, attempt: u32) -> String {
     if attempt == 0 { id.to_string() } else { format!("{id} (retry {attempt})") }
 }
 
-fn finding(document: &mut Document, finding: &Finding) {
+fn finding(document: &mut Document, diagnosis: &Diagnosis, finding: &Finding) {
     let (cause, cost, rule) = (&finding.cause, &finding.cost, finding.rule);
     let stage = stage_name(finding.stage_id, finding.attempt_id);
     document.push(Block::Heading(format!(
@@ -174,7 +174,7 @@ fn finding(document: &mut Document, finding: &Finding) {
             .to_owned(),
     ));
     for (index, prescribed) in finding.fixes.iter().enumerate() {
-        fix(document, index + 1, prescribed);
+        fix(document, diagnosis, index + 1, prescribed);
     }
     if !finding.rejected_fixes.is_empty() {
         document.push(Block::Label("Rejected".to_owned()));
@@ -238,7 +238,7 @@ fn layout(document: &mut Document, memory: &MemoryLayout) {
     } else {
         format!("(heap - reserved) x {}", memory.memory_fraction)
     };
-    let source = if memory.measured { "as the JVM reported it" } else { "from the settings" };
+    let source = if memory.measured { "as the executor reported it" } else { "from the settings" };
     let protected = format!("up to {}, the pool x {}", size(memory.storage_region), memory.storage_fraction);
     let share = format!("the rest, over {}", count(memory.running_tasks.into(), "running task"));
     let rows = vec![
@@ -257,7 +257,18 @@ fn assignments(conf: &BTreeMap<String, String>) -> Vec<String> {
     conf.iter().map(|(key, value)| format!("{key}={value}")).collect()
 }
 
-fn fix(document: &mut Document, number: usize, fix: &Fix) {
+/// A setting as a command-line option. In local mode Spark ignores the executor's settings.
+fn option(diagnosis: &Diagnosis, key: &str, value: &str) -> String {
+    match key {
+        "spark.executor.cores" if diagnosis.own_engine => format!("--cores {value}"),
+        "spark.executor.memory" if diagnosis.own_engine => format!("--memory {value}"),
+        "spark.executor.cores" if diagnosis.local_mode => format!("--master 'local[{value}]'"),
+        "spark.executor.memory" if diagnosis.local_mode => format!("--driver-memory {value}"),
+        _ => format!("--conf {key}={value}"),
+    }
+}
+
+fn fix(document: &mut Document, diagnosis: &Diagnosis, number: usize, fix: &Fix) {
     let mut sentences = vec![format!("{}. {}", fix.fix.title(), fix.action)];
     if let Some(left) = fix.predicted_memory_bytes_spilled {
         let left = if left == 0 { "no spill".to_owned() } else { format!("{} of spill", size(left)) };
@@ -290,7 +301,7 @@ fn fix(document: &mut Document, number: usize, fix: &Fix) {
     }
     sentences.extend(fix.doubts.iter().cloned());
     document.push(Block::Item(format!("{number}."), sentences.join(" ")));
-    let settings = assignments(&fix.conf).into_iter().map(|assignment| format!("--conf {assignment}"));
+    let settings = fix.conf.iter().map(|(key, value)| option(diagnosis, key, value));
     document.push(Block::Code(fix.code.clone().unwrap_or_else(|| settings.collect::<Vec<_>>().join("\n"))));
 }
 
