@@ -18,7 +18,6 @@ BROADCAST = "spark.sql.autoBroadcastJoinThreshold"
 SPLIT_SIZE = "spark.sql.files.maxPartitionBytes"
 CORES = "spark.executor.cores"
 MEMORY = "spark.executor.memory"
-FRACTION = "spark.memory.fraction"
 STORAGE_FRACTION = "spark.memory.storageFraction"
 
 Conf = Mapping[str, str]
@@ -66,122 +65,92 @@ def drain(frame: DataFrame) -> None:
     frame.write.format("noop").mode("overwrite").save()
 
 
-@job({}, {ADVISORY: "12m"}, {ADVISORY: "2m"})
-def narrow_pairs_joined(spark: SparkSession, _: Path) -> None:
-    """Rows so narrow that the sorts' indexes outweigh them, with every setting at its default."""
-    follows = table(spark, 2_600_000, target=number(2_000_000, 1))
-    people = table(spark, 2_000_000, age=number(90, 2)).withColumnRenamed("id", "target")
-    drain(follows.join(people, "target"))
+@job({}, {ADVISORY: "6m"})
+def leaderboard(spark: SparkSession, _: Path) -> None:
+    """Narrow rows and two sort keys, with every setting at its default."""
+    drain(table(spark, 2_900_000, level=number(50, 1), points=number(10**7, 2)).orderBy("level", "points"))
 
 
-@job({PARTITIONS: "5", ADAPTIVE: "false", CORES: "3"}, {CORES: "1"}, {PARTITIONS: "7"})
-def moving_average(spark: SparkSession, _: Path) -> None:
-    """A window over only 120 keys, so that partitions are lumpy."""
-    readings = table(spark, 700_000, sensor=number(120, 3), value=number(999, 4), raw=text(310, 5))
-    recent = Window.partitionBy("sensor").orderBy("id").rowsBetween(-3, 0)
-    drain(readings.repartition("sensor").select("*", F.avg("value").over(recent)))
+@job({}, {ADVISORY: "3m"})
+def deduplicated_messages(spark: SparkSession, _: Path) -> None:
+    messages = table(spark, 420_000, 14, message=number(380_000, 3), body=text(520, 4))
+    drain(messages.dropDuplicates(["message"]))
 
 
-@job({PARTITIONS: "12"}, {PARTITIONS: "60"}, {MEMORY: "1500m"})
-def share_of_a_hot_tenant(spark: SparkSession, _: Path) -> None:
-    """Skew in a window, which no setting but memory cures."""
-    tenant = F.when(number(100, 6) < 35, 1).otherwise(number(9_000, 7))
-    calls = table(spark, 620_000, tenant=tenant, request=text(440, 8)).repartition("tenant")
-    drain(calls.select("*", F.count("*").over(Window.partitionBy("tenant"))))
+@job({}, {ADVISORY: "2m"})
+def crawler_sessions(spark: SparkSession, _: Path) -> None:
+    """A window with one hot key, which AQE merges with its neighbours."""
+    client = F.when(number(100, 5) < 30, 77).otherwise(number(25_000, 6))
+    hits = table(spark, 480_000, client=client, agent=text(560, 7)).repartition("client")
+    drain(hits.select("*", F.lag("id").over(Window.partitionBy("client").orderBy("id"))))
 
 
-@job({PARTITIONS: "20", ADAPTIVE: "false", BROADCAST: "-1"}, {ADAPTIVE: "true"}, {FRACTION: "0.75"})
-def three_hot_products(spark: SparkSession, _: Path) -> None:
-    """The skew is on the right side of the join."""
-    product = F.when(number(100, 9) < 72, number(3, 10)).otherwise(number(180_000, 11))
-    lines = table(spark, 800_000, 24, product=product, comment=text(400, 12)).drop("id")
-    products = table(spark, 180_000, name=text(150, 13)).withColumnRenamed("id", "product")
-    drain(products.join(lines, "product"))
+@job({PARTITIONS: "30", BROADCAST: "-1"}, {CORES: "1"})
+def guest_checkouts(spark: SparkSession, _: Path) -> None:
+    """A join with two hot keys, under AQE's default thresholds."""
+    buyer = F.when(number(100, 8) < 66, number(2, 9)).otherwise(number(220_000, 10))
+    carts = table(spark, 520_000, 18, buyer=buyer, items=text(540, 11))
+    buyers = table(spark, 220_000, profile=text(130, 12)).withColumnRenamed("id", "buyer")
+    drain(carts.join(buyers, "buyer"))
 
 
-def write_json(spark: SparkSession, folder: Path) -> None:
-    table(spark, 420_000, 1, day=number(5, 14), body=text(450, 15)).write.json(str(folder / "in"))
+@job({PARTITIONS: "2", ADAPTIVE: "false", BROADCAST: "-1"}, {PARTITIONS: "7"})
+def three_way_join(spark: SparkSession, _: Path) -> None:
+    """Three sorts share one task's memory."""
+    a, b, c = (table(spark, 260_000, **{f"part{seed}": text(270, seed)}) for seed in (13, 14, 15))
+    drain(a.join(b, "id").join(c, "id"))
 
 
-@job({}, {SPLIT_SIZE: "80m"}, {SPLIT_SIZE: "30m"}, prepare=write_json)
-def json_to_partitioned_parquet(spark: SparkSession, folder: Path) -> None:
-    """The sort that a partitioned write adds, in a stage with no shuffle."""
-    rows = spark.read.json(str(folder / "in"), "id long, day long, body string")
-    rows.write.mode("overwrite").partitionBy("day").parquet(str(folder / "out"))
+@job({PARTITIONS: "2", ADAPTIVE: "false"}, {PARTITIONS: "3"})
+def pair_counts(spark: SparkSession, _: Path) -> None:
+    """A hash aggregate with many small groups."""
+    pairs = table(spark, 2_000_000, 16, first=number(4_000, 16), second=number(4_000, 17))
+    drain(pairs.groupBy("first", "second").agg(F.count("*"), F.min("id")))
 
 
-def write_one_row_group(spark: SparkSession, folder: Path) -> None:
-    table(spark, 260_000, 1, rank=number(10**6, 16), body=text(400, 17)).write.parquet(str(folder / "in"))
-
-
-@job({FRACTION: "0.4"}, {SPLIT_SIZE: "2m"}, {FRACTION: "0.5"}, prepare=write_one_row_group)
-def one_row_group(spark: SparkSession, folder: Path) -> None:
-    """A Parquet file that smaller splits cannot divide."""
-    drain(spark.read.parquet(str(folder / "in")).sortWithinPartitions("rank"))
-
-
-@job({PARTITIONS: "320"}, {PARTITIONS: "160"}, {CORES: "1"})
-def wide_shuffle(spark: SparkSession, _: Path) -> None:
-    drain(table(spark, 900_000, 3, basket=number(10**6, 18), body=text(460, 19)).repartition("basket"))
-
-
-@job({PARTITIONS: "3", ADAPTIVE: "false"}, {PARTITIONS: "12"}, {CORES: "1"})
-def count_distinct(spark: SparkSession, _: Path) -> None:
-    """Spark plans this as two aggregates, with a shuffle between them."""
-    visits = table(spark, 1_400_000, 20, site=number(700, 20), visitor=text(130, 21))
-    drain(visits.groupBy("site").agg(F.countDistinct("visitor")))
-
-
-@job({CORES: "4"}, {CORES: "2"}, {FRACTION: "0.7"})
-def groups_on_the_map_side(spark: SparkSession, _: Path) -> None:
+@job({CORES: "4", PARTITIONS: "32", ADAPTIVE: "false"}, {CORES: "3"})
+def map_side_groups(spark: SparkSession, _: Path) -> None:
     """The partial aggregate spills, in a source whose partitions are fixed."""
-    events = table(spark, 1_800_000, 6, session=F.rpad(number(900_000, 22).cast("string"), 90, "x"))
-    drain(events.groupBy("session").agg(F.max("id"), F.count("*")).agg(F.max("session"), F.sum("count(1)")))
+    query = F.rpad(number(700_000, 18).cast("string"), 210, "q")
+    drain(table(spark, 720_000, 4, query=query).groupBy("query").count())
 
 
-@job({}, {ADVISORY: "10m"}, {ADVISORY: "3m"})
-def two_reports(spark: SparkSession, _: Path) -> None:
-    """Two queries spill, and the one with fewer rows needs the smaller advisory size."""
-    drain(table(spark, 1_200_000, at=number(10**9, 23), line=text(120, 24)).orderBy("at"))
-    drain(table(spark, 130_000, at=number(10**9, 25), page=text(1_500, 26)).orderBy("at"))
+def write_csv(spark: SparkSession, folder: Path) -> None:
+    table(spark, 300_000, 2, country=number(4, 19), review=text(610, 20)).write.csv(str(folder / "in"))
 
 
-@job({PARTITIONS: "4", BROADCAST: "1m"}, {BROADCAST: "20m"}, {BROADCAST: "2m"})
+@job({}, {SPLIT_SIZE: "40m"}, prepare=write_csv)
+def reviews_by_country(spark: SparkSession, folder: Path) -> None:
+    """The sort that a partitioned write adds, in a stage with no shuffle."""
+    rows = spark.read.csv(str(folder / "in"), "id long, country long, review string")
+    rows.write.mode("overwrite").partitionBy("country").parquet(str(folder / "out"))
+
+
+@job({PARTITIONS: "2", BROADCAST: "512k"}, {BROADCAST: "1m"})
 def lookup_above_the_threshold(spark: SparkSession, _: Path) -> None:
-    trips = table(spark, 750_000, zone=number(60_000, 27), route=text(420, 28))
-    zones = table(spark, 60_000, label=text(40, 29)).withColumnRenamed("id", "zone")
-    drain(trips.join(zones, "zone", "left"))
+    flights = table(spark, 380_000, aircraft=number(45_000, 21), track=text(600, 22))
+    fleet = table(spark, 45_000, model=text(48, 23)).withColumnRenamed("id", "aircraft")
+    drain(flights.join(fleet, "aircraft", "left"))
 
 
-@job({PARTITIONS: "4", ADAPTIVE: "false"}, {PARTITIONS: "6"}, {PARTITIONS: "24"})
-def python_udf_after_a_sort(spark: SparkSession, _: Path) -> None:
-    bucket = F.udf(lambda amount: amount // 10, "long")
-    payments = table(spark, 360_000, payer=number(50_000, 30), amount=number(900, 31), memo=text(700, 32))
-    drain(payments.repartition("payer").sortWithinPartitions("payer").withColumn("b", bucket("amount")))
+@job({PARTITIONS: "2", ADAPTIVE: "false"}, {PARTITIONS: "4"})
+def scored_in_python(spark: SparkSession, _: Path) -> None:
+    """Rows wait for a Python UDF while the sort still holds them."""
+    risk = F.udf(lambda amount: amount % 5, "long")
+    claims = table(spark, 170_000, holder=number(30_000, 24), amount=number(800, 25), story=text(1_100, 26))
+    drain(claims.repartition("holder").sortWithinPartitions("holder").withColumn("risk", risk("amount")))
 
 
-@job({MEMORY: "640m"}, {STORAGE_FRACTION: "0.4"}, {STORAGE_FRACTION: "0.0"})
+@job({MEMORY: "600m"}, {STORAGE_FRACTION: "0.35"})
 def forgotten_cache(spark: SparkSession, _: Path) -> None:
-    table(spark, 300_000, 20, blob=text(480, 33)).cache().count()
-    drain(
-        table(spark, 700_000, team=number(30_000, 34), bio=text(520, 35))
-        .repartition(6, "team")
-        .sortWithinPartitions("id")
-    )
+    table(spark, 120_000, 20, image=text(1_000, 27)).cache().count()
+    tickets = table(spark, 330_000, queue=number(20_000, 28), thread=text(700, 29))
+    drain(tickets.repartition(4, "queue").sortWithinPartitions("id"))
 
 
-@job({PARTITIONS: "3", ADAPTIVE: "false"}, {PARTITIONS: "5"}, {PARTITIONS: "12"})
-def union_of_unequal_sorts(spark: SparkSession, _: Path) -> None:
-    def ordered(rows: int, length: int) -> DataFrame:
-        frame = table(spark, rows, group=number(20_000, 36), body=text(length, 37))
-        return frame.repartition(F.col("group") + length).sortWithinPartitions("group")
-
-    drain(ordered(500_000, 560).union(ordered(900_000, 60)))
-
-
-@job({PARTITIONS: "4", ADAPTIVE: "false"}, {PARTITIONS: "6"}, {PARTITIONS: "18"})
-def enriched_then_sorted(spark: SparkSession, _: Path) -> None:
-    """A broadcast join widens the rows after the shuffle, so no shuffle shows their size."""
-    scans = table(spark, 800_000, parcel=number(10**6, 38), depot=number(4_000, 39)).repartition("parcel")
-    depots = table(spark, 4_000, address=text(480, 40)).withColumnRenamed("id", "depot")
-    drain(scans.join(F.broadcast(depots), "depot").sortWithinPartitions("parcel"))
+@job({PARTITIONS: "3", ADAPTIVE: "false"}, {PARTITIONS: "5"})
+def exploded_schedule(spark: SparkSession, _: Path) -> None:
+    """Each row becomes up to 40 after the shuffle, so no shuffle shows the sort's size."""
+    loans = table(spark, 50_000, months=number(40, 30), terms=text(280, 31)).repartition("id")
+    payments = loans.select("*", F.explode(F.sequence(F.lit(0), "months")).alias("month"))
+    drain(payments.sortWithinPartitions("month", "id"))

@@ -63,7 +63,15 @@ class Trial:
         conf = {**JOBS[self.name].conf, **changes}
         if conf[MEMORY] not in self.jvms:
             self.jvms[conf[MEMORY]] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self.jvms[conf[MEMORY]].submit(run_on_spark, self.name, conf, self.folder, log).result()
+        if (
+            error := self.jvms[conf[MEMORY]]
+            .submit(run_on_spark, self.name, conf, self.folder, log)
+            .exception()
+        ):
+            # After an OutOfMemoryError the JVM is gone. The log tells whether that is what happened.
+            self.jvms.pop(conf[MEMORY]).shutdown()
+            if log is None or not any(found["failure"] for found in self.doctor(log.name, {})["findings"]):
+                raise error
 
     def doctor(self, run: str, what_if: Conf) -> Json:
         options = [f"--what-if={key}={value}" for key, value in what_if.items()]
@@ -72,10 +80,12 @@ class Trial:
         return application
 
     def spill(self, run: str, changes: Conf) -> int:
+        """Return the bytes that a run spilled; at least 1 if it ran out of memory."""
         (self.out / run).mkdir(parents=True)
         self.spark(changes, self.out / run)
-        totals = self.doctor(run, {})["totals"]
-        return int(max(totals["memoryBytesSpilled"], totals["diskBytesSpilled"]))
+        application = self.doctor(run, {})
+        totals, died = application["totals"], any(found["failure"] for found in application["findings"])
+        return int(max(totals["memoryBytesSpilled"], totals["diskBytesSpilled"], died))
 
     def result(self) -> Json:
         job = JOBS[self.name]
