@@ -83,6 +83,9 @@ impl Guard {
         if expected() > self.high_water {
             // SAFETY: it may be called at any time outside the allocator itself.
             unsafe { libmimalloc_sys::mi_collect(true) };
+            if expected() > self.high_water {
+                drop_code_pages();
+            }
             if expected() > self.budget - MARGIN / 2 {
                 self.exit(bytes);
             }
@@ -115,6 +118,27 @@ impl Guard {
             libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
             libc::_exit(crate::FAILURE.into());
         }
+    }
+}
+
+/// Unmaps the program's code pages, which count as RSS. Those still in use come back from the page cache.
+fn drop_code_pages() {
+    #[cfg(target_os = "linux")]
+    {
+        unsafe extern "C" {
+            static __executable_start: u8;
+            static etext: u8;
+        }
+        let (start, end) = (&raw const __executable_start, &raw const etext);
+        // SAFETY: the linker puts only read-only pages of the program's file between these two symbols, and
+        // the length is rounded down past any page size.
+        unsafe {
+            libc::madvise(
+                start.cast_mut().cast(),
+                (end as usize - start as usize) & !0xffff,
+                libc::MADV_DONTNEED,
+            )
+        };
     }
 }
 

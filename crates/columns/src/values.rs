@@ -150,12 +150,17 @@ impl Values {
 
     /// Appends the entries of `dictionary` at `indices`.
     pub fn extend_from(&mut self, dictionary: &Values, indices: &[u32]) -> Decoded<()> {
-        fn gather<T: ArrowNativeType>(target: &mut MutableBuffer, dictionary: &[T], indices: &[u32]) {
-            let start = target.len() / size_of::<T>();
-            target.extend_zeros(size_of::<T>() * indices.len());
-            let last = dictionary.len().saturating_sub(1);
-            for (value, &index) in target.typed_data_mut()[start..].iter_mut().zip(indices) {
-                *value = dictionary[last.min(index as usize)];
+        /// # Safety
+        /// Every index is in the dictionary.
+        unsafe fn gather<T: ArrowNativeType>(target: &mut MutableBuffer, dictionary: &[T], indices: &[u32]) {
+            // SAFETY: the caller's promise, and the values fill exactly the bytes reserved.
+            unsafe {
+                target.reserve(size_of::<T>() * indices.len());
+                let values = target.as_mut_ptr().add(target.len()).cast::<T>();
+                for (position, &index) in indices.iter().enumerate() {
+                    values.add(position).write_unaligned(*dictionary.get_unchecked(index as usize));
+                }
+                target.set_len(target.len() + size_of::<T>() * indices.len());
             }
         }
         let largest = spillgate_spill::vectorised(
@@ -166,10 +171,15 @@ impl Values {
             return Err(Malformed("a dictionary index is out of range"));
         }
         match (&mut *self, dictionary) {
-            (Self::Fixed { width: 1, bytes }, _) => gather::<u8>(bytes, dictionary.typed(), indices),
-            (Self::Fixed { width: 2, bytes }, _) => gather::<u16>(bytes, dictionary.typed(), indices),
-            (Self::Fixed { width: 4, bytes }, _) => gather::<u32>(bytes, dictionary.typed(), indices),
-            (Self::Fixed { width: 8, bytes }, _) => gather::<u64>(bytes, dictionary.typed(), indices),
+            // SAFETY: the largest index was just checked.
+            (Self::Fixed { width: width @ (1 | 2 | 4 | 8), bytes }, _) => unsafe {
+                match width {
+                    1 => gather::<u8>(bytes, dictionary.typed(), indices),
+                    2 => gather::<u16>(bytes, dictionary.typed(), indices),
+                    4 => gather::<u32>(bytes, dictionary.typed(), indices),
+                    _ => gather::<u64>(bytes, dictionary.typed(), indices),
+                }
+            },
             (Self::Variable { offsets, bytes }, Self::Variable { offsets: starts, bytes: entries }) => {
                 for &index in indices {
                     let (start, end) = (starts[index as usize] as usize, starts[index as usize + 1] as usize);

@@ -99,3 +99,50 @@ fn pack_wide<T: Copy + Into<u64>>(values: &[T], width: usize, out: &mut [u8]) {
         out[at..at + 16].copy_from_slice(&word.to_le_bytes());
     }
 }
+
+/// Unpacks whole groups of eight 32-bit values with vector instructions, and returns how many values it did.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn unpack_vectors(packed: &[u8], width: usize, out: &mut [u32]) -> usize {
+    use std::arch::x86_64::*;
+
+    /// Each half of the vector loads 16 bytes, and each lane picks the four that hold its value.
+    #[target_feature(enable = "avx2")]
+    fn groups(packed: &[u8], width: usize, out: &mut [[u32; 8]]) -> usize {
+        let (bits, upper) = (_mm256_set1_epi32(width as i32), 4 * width / 8);
+        let loaded_from = _mm256_setr_m128i(_mm_setzero_si128(), _mm_set1_epi32(8 * upper as i32));
+        let first_bit = _mm256_sub_epi32(
+            _mm256_mullo_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), bits),
+            loaded_from,
+        );
+        let first_byte =
+            _mm256_mullo_epi32(_mm256_srli_epi32::<3>(first_bit), _mm256_set1_epi32(0x0101_0101));
+        let picks = _mm256_add_epi32(first_byte, _mm256_set1_epi32(0x0302_0100));
+        let (shifts, mask) =
+            (_mm256_and_si256(first_bit, _mm256_set1_epi32(7)), _mm256_set1_epi32((1 << width) - 1));
+        let count = out.len().min(packed.len().saturating_sub(32) / width);
+        for (group, values) in out[..count].iter_mut().enumerate() {
+            // SAFETY: 32 bytes of `packed` follow the group's start, `upper` is under 16, and `values` is 32 bytes.
+            unsafe {
+                let start = packed.as_ptr().add(group * width);
+                let bytes =
+                    _mm256_shuffle_epi8(_mm256_loadu2_m128i(start.add(upper).cast(), start.cast()), picks);
+                _mm256_storeu_si256(
+                    values.as_mut_ptr().cast(),
+                    _mm256_and_si256(_mm256_srlv_epi32(bytes, shifts), mask),
+                );
+            }
+        }
+        count * 8
+    }
+    // A value and the bits before it in its first byte must fit in a lane.
+    if !(1..=25).contains(&width) || !is_x86_feature_detected!("avx2") {
+        return 0;
+    }
+    // SAFETY: AVX2 was just detected.
+    unsafe { groups(packed, width, out.as_chunks_mut().0) }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) fn unpack_vectors(_: &[u8], _: usize, _: &mut [u32]) -> usize {
+    0
+}

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::bits::{pack, unpack};
+use super::bits::{pack, unpack, unpack_vectors};
 use super::{CUT_SHORT, Decoded, Malformed, read_varint, write_varint};
 
 /// The encoder looks for repeats in aligned stretches of this many values.
@@ -12,6 +12,10 @@ const MAX_PACKED_RUN: usize = 16 * STRETCH;
 
 pub(crate) trait Unsigned: Copy + Default + Eq + Into<u64> {
     fn truncate(value: u64) -> Self;
+
+    fn unpack(packed: &[u8], width: usize, first: usize, out: &mut [Self]) {
+        unpack(packed, width, first, out, Self::truncate);
+    }
 }
 
 impl Unsigned for u8 {
@@ -23,6 +27,18 @@ impl Unsigned for u8 {
 impl Unsigned for u32 {
     fn truncate(value: u64) -> Self {
         value as u32
+    }
+
+    fn unpack(packed: &[u8], width: usize, first: usize, out: &mut [Self]) {
+        let (head, rest) = out.split_at_mut((first.next_multiple_of(8) - first).min(out.len()));
+        let aligned = first + head.len();
+        let done = unpack_vectors(packed.get(aligned / 8 * width..).unwrap_or_default(), width, rest);
+        for (first, part) in [(first, head), (aligned + done, &mut rest[done..])]
+            .into_iter()
+            .filter(|(_, part)| !part.is_empty())
+        {
+            unpack(packed, width, first, part, Self::truncate);
+        }
     }
 }
 
@@ -75,7 +91,7 @@ impl Decoder {
             match &mut self.run {
                 Run::Repeated(value) => now.fill(T::truncate(*value)),
                 Run::Packed { start, next } => {
-                    unpack(&self.bytes[*start..], self.width, *next, now, T::truncate);
+                    T::unpack(&self.bytes[*start..], self.width, *next, now);
                     *next += now.len();
                 }
             }

@@ -144,7 +144,16 @@ impl<'a> ColumnReader<'a> {
         self.leaves.iter().map(|(leaf, _)| leaf.longest_entry)
     }
 
-    pub fn read(&mut self, rows: usize) -> Result<ArrayRef, Fault> {
+    /// Passes over rows, decoding at most `step` at a time, and no page of a flat column that it can avoid.
+    pub fn skip(&mut self, rows: usize, step: usize) -> Result<(), Fault> {
+        let mut left = rows;
+        if let [(leaf, Extent::OneEntryPerRow)] = self.leaves.as_mut_slice() {
+            left -= leaf.skip_pages(rows)?;
+        }
+        (0..left).step_by(step).try_for_each(|done| self.entries(step.min(left - done)).map(drop))
+    }
+
+    fn entries(&mut self, rows: usize) -> Result<Vec<Entries>, Fault> {
         let mut entries: Vec<Entries> = Vec::with_capacity(self.leaves.len());
         for (leaf, extent) in &mut self.leaves {
             entries.push(match *extent {
@@ -153,7 +162,12 @@ impl<'a> ColumnReader<'a> {
                 Extent::SameAsLeaf(earlier) => leaf.read_entries(entries[earlier].count)?,
             });
         }
-        let mut leaves = entries.into_iter().zip(self.leaves.iter().map(|(leaf, _)| leaf)).peekable();
+        Ok(entries)
+    }
+
+    pub fn read(&mut self, rows: usize) -> Result<ArrayRef, Fault> {
+        let mut leaves =
+            self.entries(rows)?.into_iter().zip(self.leaves.iter().map(|(leaf, _)| leaf)).peekable();
         build(self.field, &self.physical, Depth::default(), rows, &mut leaves)
     }
 }

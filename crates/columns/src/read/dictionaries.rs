@@ -28,9 +28,47 @@ const MAX_ENTRY_BYTES: usize = KIB;
 const MAX_SCAN_BYTES: usize = 8 * MIB;
 const LOOKUP_BYTES_PER_ENTRY: usize = 48;
 
+/// A number for each of a set of values. Those of four or eight bytes are hashed as integers, which is quicker.
+#[derive(Default)]
+struct Positions {
+    words: HashMap<u64, u16>,
+    others: HashMap<Box<[u8]>, u16>,
+}
+
+impl Positions {
+    fn len(&self) -> usize {
+        self.words.len() + self.others.len()
+    }
+
+    /// The position of each of `values`, all of one leaf.
+    fn find(&self, values: &Values) -> Vec<Option<u16>> {
+        match values {
+            Values::Fixed { width: 4, .. } => {
+                values.typed::<u32>().iter().map(|&word| self.words.get(&word.into()).copied()).collect()
+            }
+            Values::Fixed { width: 8, .. } => {
+                values.typed::<u64>().iter().map(|word| self.words.get(word).copied()).collect()
+            }
+            _ => values.iter().map(|value| self.others.get(value).copied()).collect(),
+        }
+    }
+
+    /// Gives the next position to one of `values`, unless it has one. Returns whether it was new.
+    fn insert(&mut self, values: &Values, index: usize) -> bool {
+        let next = self.len() as u16;
+        next == *match values {
+            Values::Fixed { width: 4, .. } => {
+                self.words.entry(values.typed::<u32>()[index].into()).or_insert(next)
+            }
+            Values::Fixed { width: 8, .. } => self.words.entry(values.typed::<u64>()[index]).or_insert(next),
+            _ => self.others.entry(values.get(index).into()).or_insert(next),
+        }
+    }
+}
+
 /// The code of each value of a coded leaf.
 pub(super) struct Codebook {
-    codes: HashMap<Box<[u8]>, u16>,
+    codes: Positions,
     values: ArrayRef,
 }
 
@@ -41,13 +79,14 @@ impl Codebook {
 
     /// The codes of the entries of one row group's dictionary.
     pub fn translate(&self, dictionary: &Values) -> Decoded<Values> {
-        let mut codes = self.no_codes();
-        let width = if self.codes.len() <= 1 << u8::BITS { 1 } else { 2 };
-        for entry in dictionary.iter() {
-            let code = self.codes.get(entry).ok_or(Malformed("it changed while it was being read"))?;
-            codes.push(&code.to_le_bytes()[..width]);
-        }
-        Ok(codes)
+        let codes: Option<Vec<u16>> = self.codes.find(dictionary).into_iter().collect();
+        let codes = codes.ok_or(Malformed("it changed while it was being read"))?.into_iter();
+        Ok(match self.no_codes() {
+            Values::Fixed { width: 1, .. } => {
+                Values::Fixed { width: 1, bytes: codes.map(|code| code as u8).collect() }
+            }
+            _ => Values::Fixed { width: 2, bytes: codes.collect() },
+        })
     }
 }
 
@@ -56,7 +95,7 @@ struct Candidate {
     abandoned: bool,
     physical: Option<(Type, i32)>,
     entries: Option<Values>,
-    positions: HashMap<Box<[u8]>, u16>,
+    positions: Positions,
 }
 
 impl Candidate {
@@ -91,15 +130,17 @@ impl Candidate {
         let mut dictionary = Values::of(chunk.column_descr());
         dictionary.extend_plain(&buf, num_values as usize)?;
         let entries = self.entries.get_or_insert_with(|| dictionary.empty_like(0));
-        for entry in dictionary.iter() {
-            if !self.positions.contains_key(entry) {
-                if entries.len() == MAX_ENTRIES
-                    || entries.plain_bytes() > MAX_BYTES
-                    || entry.len() > MAX_ENTRY_BYTES
-                {
-                    return Ok(false);
-                }
-                self.positions.insert(entry.into(), entries.len() as u16);
+        for (index, _) in
+            self.positions.find(&dictionary).into_iter().enumerate().filter(|(_, found)| found.is_none())
+        {
+            let entry = dictionary.get(index);
+            if entries.len() == MAX_ENTRIES
+                || entries.plain_bytes() > MAX_BYTES
+                || entry.len() > MAX_ENTRY_BYTES
+            {
+                return Ok(false);
+            }
+            if self.positions.insert(&dictionary, index) {
                 entries.push(entry);
             }
         }
@@ -112,7 +153,11 @@ impl Candidate {
         let order = sort_to_indices(&unsorted, None, None).ok()?;
         let mut codes = vec![0; order.len()];
         order.values().iter().zip(0..).for_each(|(&position, code)| codes[position as usize] = code);
-        self.positions.values_mut().for_each(|position| *position = codes[*position as usize]);
+        self.positions
+            .words
+            .values_mut()
+            .chain(self.positions.others.values_mut())
+            .for_each(|position| *position = codes[*position as usize]);
         Some(Codebook { codes: self.positions, values: take(&unsorted, &order, None).ok()? })
     }
 }

@@ -88,6 +88,25 @@ impl<'a> LeafReader<'a> {
         }
     }
 
+    /// Passes over as many whole pages as hold at most `count` entries, and returns how many they held.
+    pub fn skip_pages(&mut self, count: usize) -> Result<usize, Fault> {
+        let mut skipped = self.end - self.next;
+        if skipped > count {
+            return Ok(0);
+        }
+        self.next = self.end;
+        while let Some(entries) = self
+            .pages
+            .peek_next_page()?
+            .and_then(|page| page.num_levels)
+            .filter(|entries| skipped + entries <= count)
+        {
+            self.pages.skip_next_page()?;
+            skipped += entries;
+        }
+        Ok(skipped)
+    }
+
     pub fn read_entries(&mut self, count: usize) -> Result<Entries, Fault> {
         let mut entries = self.no_entries(count);
         while entries.count < count {

@@ -81,8 +81,8 @@ impl ParquetScan {
                     let reader =
                         ColumnReader::open(source, &column, metadata, physical, &self.codebooks[index])?;
                     for (longest, leaf) in reader.longest_entries().zip(column.leaves) {
-                        worst_bytes +=
-                            longest.saturating_mul(metadata.column(leaf).num_values() as usize) / group.rows;
+                        worst_bytes += longest.saturating_mul(metadata.column(leaf).num_values() as usize)
+                            / metadata.num_rows() as usize;
                     }
                     Reader::Own(reader)
                 }
@@ -94,6 +94,11 @@ impl ParquetScan {
         }
         let usual_rows = BATCH_BYTES / group.packed_bytes.div_ceil(group.rows);
         let batch_rows = usual_rows.min(WORST_BATCH_BYTES / worst_bytes).clamp(1, BATCH_ROWS);
+        for reader in &mut readers {
+            if let Reader::Own(reader) = reader {
+                reader.skip(group.first_row, batch_rows)?;
+            }
+        }
         stock_roots.sort_unstable();
         stock_roots.dedup();
         let stock = (!stock_roots.is_empty()).then(|| {
@@ -103,6 +108,8 @@ impl ParquetScan {
                     stock_roots.iter().copied(),
                 ))
                 .with_row_groups(vec![group.index])
+                .with_offset(group.first_row)
+                .with_limit(group.rows)
                 .with_batch_size(batch_rows)
                 .build()
         });

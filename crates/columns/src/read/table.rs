@@ -22,6 +22,8 @@ const MAX_LEAF_MEMORY: usize = 2 * MIB;
 pub struct RowGroup {
     pub file: usize,
     pub index: usize,
+    /// The rows to read: all of them, unless the group has been `split`.
+    pub first_row: usize,
     pub rows: usize,
     /// The size in the file of the columns asked for.
     pub stored_bytes: usize,
@@ -29,6 +31,21 @@ pub struct RowGroup {
     pub packed_bytes: usize,
     /// About what reading them holds at once.
     pub reader_memory: usize,
+}
+
+impl RowGroup {
+    /// Cuts the group into `parts` runs of rows, which can be read at the same time.
+    pub fn split(self, parts: usize) -> impl Iterator<Item = Self> {
+        let (stored_bytes, packed_bytes) = (self.stored_bytes / parts, self.packed_bytes / parts);
+        let edge = move |part: usize| self.rows / parts * part + (self.rows % parts).min(part);
+        (0..parts).map(move |part| Self {
+            first_row: edge(part),
+            rows: edge(part + 1) - edge(part),
+            stored_bytes,
+            packed_bytes,
+            ..self
+        })
+    }
 }
 
 pub struct ParquetTable {
@@ -101,8 +118,15 @@ impl ParquetTable {
             for (index, metadata) in footer.row_groups().iter().enumerate() {
                 let size = |number: i64| number.clamp(0, 1 << 40) as usize;
                 let rows = size(metadata.num_rows());
-                let mut group =
-                    RowGroup { file, index, rows, stored_bytes: 0, packed_bytes: rows, reader_memory: 0 };
+                let mut group = RowGroup {
+                    file,
+                    index,
+                    first_row: 0,
+                    rows,
+                    stored_bytes: 0,
+                    packed_bytes: rows,
+                    reader_memory: 0,
+                };
                 for chunk in leaves.iter().map(|&leaf| metadata.column(leaf)) {
                     let decoded = size(chunk.uncompressed_size());
                     let strings = chunk.unencoded_byte_array_data_bytes().map_or(0, size);

@@ -183,9 +183,10 @@ impl Run<'_> {
             && !input.traits.may_grow
             && input.total().bytes <= 4 * HASH_BUCKET_BYTES;
         let mut kind = Input::Rows;
+        let key_columns: Vec<usize> = (0..key_count).collect();
         if small && self.settings.adaptive && !self.settings.force_spill {
             input = input.whole_partitions();
-        } else {
+        } else if !self.skips_shuffle(&input, &key_columns) {
             if reduces {
                 let (node, aggregation) =
                     (self.node(name, arguments("partial"), &[&input.node]), aggregation.clone());
@@ -201,13 +202,8 @@ impl Run<'_> {
                 kind = Input::States;
             }
             let buckets = self.hash_buckets(input.total().bytes, if input.traits.may_grow { 64 } else { 1 });
-            let exchange = self.hash_exchange(
-                input,
-                &(0..key_count).collect::<Vec<_>>(),
-                &joined(&plan.group_expr),
-                buckets,
-                None,
-            )?;
+            let exchange =
+                self.hash_exchange(input, &key_columns, &joined(&plan.group_expr), buckets, None)?;
             let groups =
                 self.pieces_of(exchange.bucket_bytes(), HASH_BUCKET_BYTES.min(self.settings.advisory_bytes));
             let pieces: Vec<Piece> = groups.iter().map(|group| exchange.size(group.clone())).collect();
@@ -219,6 +215,8 @@ impl Run<'_> {
         }
         let expected = if reduces { input.total().rows / input.pieces.len().max(1) } else { 0 };
         let node = self.node(name, arguments("final"), &[&input.node]);
+        let clustered =
+            if input.holds_groups(&key_columns, usize::MAX) { input.clustered.clone() } else { key_columns };
         let mut output = input.map_pieces(
             node.clone(),
             keys.into_iter().chain(results).collect(),
@@ -229,6 +227,6 @@ impl Run<'_> {
         if key_count == 0 {
             output.pieces[0].rows = 1;
         }
-        Ok(output.with_traits(Traits::default()))
+        Ok(output.with_traits(Traits::default()).clustered_by(clustered))
     }
 }

@@ -136,6 +136,21 @@ impl Run<'_> {
         self.exchange(input, Partitioning { description, buckets, assign, summarise })
     }
 
+    /// Whether rows with equal `keys` are together already, in pieces that fit in a task's memory.
+    pub(super) fn skips_shuffle(&self, input: &Relation, keys: &[usize]) -> bool {
+        let most = if self.settings.adaptive { self.engine.pool.task_share() / 8 } else { usize::MAX };
+        let skips = input.holds_groups(keys, most);
+        if skips {
+            self.applied(
+                &input.node,
+                Fix::LessData,
+                "its rows are partitioned as the next operator needs, so they are not shuffled again"
+                    .to_owned(),
+            );
+        }
+        skips
+    }
+
     /// How many buckets to cut `bytes` into, so that each holds about `target`.
     pub(super) fn bucket_count(&self, bytes: usize, target: usize) -> usize {
         let share = self.engine.pool.task_share();

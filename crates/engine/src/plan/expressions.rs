@@ -288,14 +288,16 @@ impl Run<'_> {
             return Ok(input.select(&columns));
         }
         let node = self.node("Project", listed(exprs.iter().map(|(expr, _)| expr)), &[&input.node]);
-        Ok(input.map(node, evaluator.columns.clone(), move |batch, emit| {
+        let clustered = input.clustering_of(evaluator.outputs.iter().map(unchanged));
+        let projected = input.map(node, evaluator.columns.clone(), move |batch, emit| {
             let batch = evaluator.evaluate(&batch)?;
             if batch.bytes() > 4 * spillgate_spill::BATCH_BYTES {
                 batch.emit_in_slices(emit)
             } else {
                 emit(batch)
             }
-        }))
+        });
+        Ok(projected.clustered_by(clustered))
     }
 
     /// Adds a column for each of `exprs` that is not one already, and returns where each is.

@@ -198,8 +198,18 @@ impl Run<'_> {
         if let Some(reason) = skew {
             self.applied(&node, Fix::Skew, reason);
         }
+        // A side's keys say where its rows are, unless they can be replaced by nulls or a bucket was cut.
+        let in_output = |side: usize| {
+            let (own, before) =
+                (&join.sides[side], if side == LEFT { 0 } else { join.sides[LEFT].output.len() });
+            let keys =
+                own.keys.iter().map(|key| Some(before + own.output.iter().position(|column| column == key)?));
+            keys.collect::<Option<Vec<usize>>>().filter(|_| join.sides[1 - side].alone != Alone::Unmatched)
+        };
+        let clustered =
+            in_output(LEFT).or_else(|| in_output(RIGHT)).filter(|_| units.iter().all(|unit| unit.parts == 1));
         let shuffles = exchanges.map(|exchange| exchange.shuffle);
-        Relation::new(node.clone(), columns, pieces, partitions, move |context, piece, emit| {
+        let joined = Relation::new(node.clone(), columns, pieces, partitions, move |context, piece, emit| {
             let unit = &units[piece];
             let all =
                 [shuffles[LEFT].blocks(unit.buckets.clone())?, shuffles[RIGHT].blocks(unit.buckets.clone())?];
@@ -221,6 +231,7 @@ impl Run<'_> {
                     context.with_memory(&node, |memory| join.merge(sorted, memory, emit))
                 })
             })
-        })
+        });
+        joined.clustered_by(clustered.unwrap_or_default())
     }
 }

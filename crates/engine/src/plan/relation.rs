@@ -79,6 +79,8 @@ pub(crate) struct Relation {
     /// Never empty.
     pub partitions: Vec<Range<usize>>,
     pub traits: Traits,
+    /// Rows that are equal in these columns are in one piece. Empty if there are no such columns.
+    pub clustered: Vec<usize>,
     read: Read,
 }
 
@@ -107,11 +109,38 @@ impl Relation {
         if partitions.is_empty() {
             partitions.push(0..0);
         }
-        Self { node, columns, pieces, partitions, traits: Traits::default(), read: Arc::new(read) }
+        Self {
+            node,
+            columns,
+            pieces,
+            partitions,
+            traits: Traits::default(),
+            clustered: Vec::new(),
+            read: Arc::new(read),
+        }
     }
 
     pub fn with_traits(self, traits: Traits) -> Self {
         Self { traits, ..self }
+    }
+
+    pub fn clustered_by(self, clustered: Vec<usize>) -> Self {
+        Self { clustered, ..self }
+    }
+
+    /// The clustering of an operator's output, given the input column, if any, that each of its columns is.
+    pub fn clustering_of(&self, sources: impl IntoIterator<Item = Option<usize>>) -> Vec<usize> {
+        let sources: Vec<Option<usize>> = sources.into_iter().collect();
+        let moved =
+            self.clustered.iter().map(|&column| sources.iter().position(|&source| source == Some(column)));
+        moved.collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// Whether each piece holds whole groups of `keys`, and is at most `most` bytes.
+    pub fn holds_groups(&self, keys: &[usize], most: usize) -> bool {
+        !self.clustered.is_empty()
+            && self.clustered.iter().all(|column| keys.contains(column))
+            && self.pieces.iter().all(|piece| piece.bytes <= most)
     }
 
     pub fn layout(&self) -> Result<Arc<RowLayout>> {
@@ -175,11 +204,11 @@ impl Relation {
             self.partitions.iter().map(|pieces| Piece::total(&self.pieces[pieces.clone()])).collect();
         let (partitions, traits) =
             (each_alone(self.partitions.len()), Traits { streams: false, ..self.traits });
-        let (node, columns) = (self.node.clone(), self.columns.clone());
+        let (node, columns, clustered) = (self.node.clone(), self.columns.clone(), self.clustered.clone());
         let read: Read = Arc::new(move |context, partition, emit| {
             self.read(context, self.partitions[partition].clone(), emit)
         });
-        Self { node, columns, pieces, partitions, traits, read }
+        Self { node, columns, pieces, partitions, traits, clustered, read }
     }
 
     /// Joins neighbouring partitions until there are at most `count`.
@@ -198,6 +227,7 @@ impl Relation {
         if keep.iter().copied().eq(0..self.columns.len()) {
             return self;
         }
+        self.clustered = self.clustering_of(keep.iter().copied().map(Some));
         self.columns = keep.iter().map(|&column| self.columns[column].clone()).collect();
         let (read, keep) = (self.read, keep.to_vec());
         self.read = Arc::new(move |context, piece, emit| {

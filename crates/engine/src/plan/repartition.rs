@@ -9,6 +9,7 @@ use spillgate_sql::nodes::Repartition;
 use super::Relation;
 use super::exchange::{Assign, Partitioning};
 use super::expressions::{Form, in_form, joined};
+use super::narrow::column_of;
 use super::relation::{Traits, each_alone};
 use super::sort::sort_keys;
 use crate::run::{Fix, Run};
@@ -88,7 +89,10 @@ impl Run<'_> {
             let exchange =
                 self.exchange(input, Partitioning { description, buckets: count, assign, summarise: None })?;
             let node = exchange.node.clone();
+            let keys = if let Repartition::Hash(keys, _) = repartition { keys.as_slice() } else { &[] };
+            let clustered: Option<Vec<usize>> = keys.iter().map(|key| column_of(key, schema)).collect();
             self.read_exchange(exchange, node, each_alone(count), each_alone(count))
+                .clustered_by(clustered.unwrap_or_default())
         } else {
             let (input, order) = self.with_order(input, schema, order)?;
             self.partition_and_sort(input, description, count, assign, &order)?

@@ -9,7 +9,7 @@ use arrow::datatypes::FieldRef;
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{BinaryExpr, Expr, Operator, TableScan};
-use spillgate_columns::{Comparison, ParquetScan, ParquetTable, Predicate, adapt};
+use spillgate_columns::{Comparison, ParquetScan, ParquetTable, Predicate, RowGroup, adapt};
 use spillgate_spill::{BATCH_BYTES, BATCH_ROWS, Batch, Emit, MIB, Result};
 
 use super::expressions::{Form, listed};
@@ -27,6 +27,7 @@ pub(super) const TASKS_PER_SLOT: usize = 4;
 const MIN_TASK_BYTES: usize = MIB;
 /// What opening a file is taken to cost, in bytes read.
 const OPEN_COST: usize = 16 << 10;
+const MIN_PART_ROWS: usize = 1 << 17;
 const TEXT_SPLIT_BYTES: usize = 8 * MIB;
 const RANGE_PIECE_ROWS: usize = 1 << 20;
 const MAX_RANGE_PIECES: usize = 1 << 16;
@@ -126,6 +127,7 @@ impl Run<'_> {
                         &fields,
                         &predicates,
                         self.settings.dictionary_codes && scan.fetch.is_none(),
+                        self.slots(),
                     )?
                 }
                 Contents::Text(_) => {
@@ -287,6 +289,7 @@ fn parquet_pieces(
     fields: &[FieldRef],
     predicates: &[Predicate],
     coded: bool,
+    slots: usize,
 ) -> Result<FilePieces> {
     let groups = table.row_groups(files, fields, predicates)?;
     let scan = ParquetScan::new(table, fields, if coded { &groups } else { &[] })?;
@@ -295,6 +298,11 @@ fn parquet_pieces(
         coding: coding.clone(),
     };
     let columns: Vec<Column> = fields.iter().zip(scan.codings()).map(column).collect();
+    // A row group that is a large part of the table is read in parts, so that every core has work.
+    let fair_rows =
+        (groups.iter().map(|group| group.rows).sum::<usize>() / (slots * TASKS_PER_SLOT)).max(MIN_PART_ROWS);
+    let groups: Vec<RowGroup> =
+        groups.into_iter().flat_map(|group| group.split((group.rows / fair_rows).max(1))).collect();
     let pieces = groups.iter().map(|group| {
         (
             group.file,

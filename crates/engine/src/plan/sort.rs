@@ -248,16 +248,21 @@ impl Run<'_> {
             .select(&(0..plan.schema().fields().len()).collect::<Vec<_>>()))
     }
 
-    /// Sorts each partition as it is, spilling if it must.
     fn sort_partitions(&self, input: Relation, order: &Order) -> Result<Relation> {
+        let traits = Traits { user_partitioned: true, streams: false, ..input.traits };
+        Ok(self.sort_pieces(input.whole_partitions(), order)?.with_traits(traits))
+    }
+
+    /// Sorts each piece as it is, spilling if it must.
+    pub(super) fn sort_pieces(&self, mut input: Relation, order: &Order) -> Result<Relation> {
         let node = self.node("Sort", format_args!("[{}]", order.description), &[&input.node]);
         let (columns, layout, keys) = (input.columns.clone(), input.layout()?, order.keys.clone());
-        let mut input = input.whole_partitions();
+
         input
             .pieces
             .iter_mut()
             .for_each(|piece| piece.memory += Sorter::memory_for(&layout, &keys, piece.bytes, piece.rows));
-        input.traits.user_partitioned = true;
+
         Ok(input.map_pieces(node.clone(), columns, move |context, feed, emit| {
             context.with_memory(&node, |memory| {
                 let mut sorter = Sorter::new(&layout, &keys, memory);

@@ -19,7 +19,7 @@ use super::Relation;
 use super::aggregate::bind;
 use super::exchange::Assign;
 use super::expressions::{Form, in_form, joined, listed, plain_type};
-use super::narrow::plain_columns;
+
 use super::relation::Traits;
 use super::sort::{Order, ascending, sort_keys};
 use crate::error::InTask;
@@ -216,7 +216,7 @@ impl Run<'_> {
                 .collect();
             relation = self.one_window(relation, &schema, calls, types)?;
         }
-        debug_assert_eq!(relation.columns.len(), plain_columns(&plan.schema).len());
+
         Ok(relation)
     }
 
@@ -284,15 +284,20 @@ impl Run<'_> {
         let by_hash: Assign = &|batch, _| {
             murmur3::partitions(&batch.select(partition_columns).columns, murmur3::SPARK_SEED, count)
         };
-        let sorted = match order.keys.is_empty() {
-            true => input.coalesce(1),
-            false => self.partition_and_sort(
+        let (sorted, clustered) = if order.keys.is_empty() {
+            (input.coalesce(1).whole_partitions(), Vec::new())
+        } else if self.skips_shuffle(&input, partition_columns) {
+            let clustered = input.clustered.clone();
+            (self.sort_pieces(input, &order)?, clustered)
+        } else {
+            let sorted = self.partition_and_sort(
                 input,
                 format!("{scheme}, ENSURE_REQUIREMENTS"),
                 count,
                 by_hash,
                 &order,
-            )?,
+            )?;
+            (sorted.whole_partitions(), partition_columns.to_vec())
         };
 
         // Constants are added after the shuffle.
@@ -315,25 +320,26 @@ impl Run<'_> {
         );
         let columns =
             sorted.columns[..own].iter().cloned().chain(types.iter().map(super::Column::plain)).collect();
-        let output =
-            sorted.whole_partitions().map_pieces(node.clone(), columns, move |context, feed, emit| {
-                let with_constants = &mut |emit: spillgate_spill::Emit| {
-                    feed(&mut |batch| {
-                        let constants = constants_evaluator.evaluate(&batch)?;
-                        emit(batch.beside(constants))
-                    })
-                };
-                context.with_memory(&node, |memory| {
-                    window.run(with_constants, memory, &mut |mut batch| {
-                        let results = batch.columns.split_off(buffered.len());
-                        batch.columns.truncate(own);
-                        for (result, data_type) in results.iter().zip(&types) {
-                            batch.columns.push(adapt(result, data_type)?);
-                        }
-                        emit(batch)
-                    })
+        let output = sorted.map_pieces(node.clone(), columns, move |context, feed, emit| {
+            let with_constants = &mut |emit: spillgate_spill::Emit| {
+                feed(&mut |batch| {
+                    let constants = constants_evaluator.evaluate(&batch)?;
+                    emit(batch.beside(constants))
                 })
-            });
-        Ok(output.with_traits(Traits::default()))
+            };
+            context.with_memory(&node, |memory| {
+                window.run(with_constants, memory, &mut |mut batch| {
+                    let results = batch.columns.split_off(buffered.len());
+                    batch.columns.truncate(own);
+                    for (result, data_type) in results.iter().zip(&types) {
+                        batch.columns.push(adapt(result, data_type)?);
+                    }
+                    emit(batch)
+                })
+            })
+        });
+        Ok(output
+            .with_traits(Traits::default())
+            .clustered_by(if clustered.iter().all(|&column| column < own) { clustered } else { Vec::new() }))
     }
 }

@@ -3,6 +3,7 @@
 //! A frame that only grows is extended. When its start moves, the rows that left are subtracted where that
 //! is exact; otherwise the frame is folded again, as in Spark, so that floats sum to the same bits.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -62,13 +63,13 @@ impl Numeric {
         self,
         column: usize,
         result: &DataType,
-        segment: &'a Segment,
+        segment: &'a RefCell<Segment>,
     ) -> Box<dyn FoldFrames + 'a> {
         fn boxed<'a, T: Number>(
             kind: Numeric,
             column: usize,
             result: &DataType,
-            segment: &'a Segment,
+            segment: &'a RefCell<Segment>,
         ) -> Box<dyn FoldFrames + 'a> {
             let (values, total, results, present) = (Vec::new().into(), T::ZERO, Vec::new(), Vec::new());
             let fold = NumericFold::<T> {
@@ -225,7 +226,7 @@ pub(super) struct Folder<'a, A: ?Sized> {
 }
 
 impl<'a, A: FrameAccumulator + ?Sized> Folder<'a, A> {
-    pub fn new(accumulator: Box<A>, columns: &[usize], segment: &'a Segment) -> Self {
+    pub fn new(accumulator: Box<A>, columns: &[usize], segment: &'a RefCell<Segment>) -> Self {
         Self { accumulator, cursor: Cursor::new(segment, columns), loaded: 0..0, folded: 0..0 }
     }
 

@@ -1,5 +1,6 @@
 //! Finds each row's partition, peer group and frame, as ranges of row numbers in its segment.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use arrow::array::BooleanBufferBuilder;
@@ -78,7 +79,7 @@ pub(super) struct FrameFinder<'a> {
 }
 
 impl<'a> FrameFinder<'a> {
-    pub fn new(frame: Frame, order_by: &[SortKey], segment: &'a Segment) -> Self {
+    pub fn new(frame: Frame, order_by: &[SortKey], segment: &'a RefCell<Segment>) -> Self {
         let order = order_by.first().copied();
         let seeker = || (Cursor::new(segment, order.map(|key| key.column).as_slice()), 0);
         Self { frame, order, seekers: [seeker(), seeker()] }

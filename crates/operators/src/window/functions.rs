@@ -1,5 +1,6 @@
 //! The window functions: ranks, values at an offset, and aggregates over a frame.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -57,6 +58,17 @@ impl Function {
                 Some(*frame)
             }
             _ => None,
+        }
+    }
+
+    /// Whether a row's result needs nothing but the rows up to it, folded as they pass.
+    pub(super) fn is_running(&self) -> bool {
+        match self {
+            Self::RowNumber | Self::Rank | Self::DenseRank => true,
+            Self::Numeric { frame, .. } | Self::Aggregate { frame, .. } => {
+                *frame == Frame { start: Bound::Unbounded, end: Bound::Rows(0) }
+            }
+            _ => false,
         }
     }
 
@@ -123,13 +135,13 @@ pub(super) struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(function: &'a Function, order_by: &[SortKey], segment: &'a Segment) -> Result<Self> {
+    pub fn new(function: &'a Function, order_by: &[SortKey], segment: &'a RefCell<Segment>) -> Result<Self> {
         let frames = function.frame().map(|frame| FrameFinder::new(frame, order_by, segment));
         let mut this = Self { function, frames, values: None, present: None, folder: None, dense_rank: 0 };
         match function {
             Function::Offset { value, ignore_nulls, .. } | Function::Nth { value, ignore_nulls, .. } => {
                 this.values = Some(Cursor::new(segment, &[*value]));
-                this.present = ignore_nulls.then(|| Present::new(segment, *value)).transpose()?;
+                this.present = ignore_nulls.then(|| Present::new(&segment.borrow(), *value)).transpose()?;
             }
             Function::Numeric { kind, value, result, .. } => {
                 this.folder = Some(kind.over(*value, result, segment))

@@ -1,14 +1,17 @@
 //! Window functions over rows that are sorted by partition and order.
 //!
-//! Rows collect in a segment until a partition ends. The segment spills if one partition outgrows memory.
-//! Each function then reads it through cursors of its own, so any frame works at any size; only two bits
-//! for each row, which mark where partitions and peer groups start, must stay in memory.
+//! Ranks and running aggregates are computed as the rows pass. For any other function, rows collect in a
+//! segment until a partition ends, and the segment spills if one partition outgrows memory. Each function
+//! then reads it through cursors of its own, so any frame works at any size; only two bits for each row,
+//! which mark where partitions and peer groups start, must stay in memory.
 
 mod fold;
 mod frames;
 mod functions;
 mod segment;
 
+use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -21,7 +24,7 @@ use spillgate_spill::rows::RowLayout;
 use spillgate_spill::sort::{SortKey, comparable};
 use spillgate_spill::{Batch, Emit, Reservation, Result};
 
-use self::frames::Edges;
+use self::frames::{Edges, Rows};
 use self::functions::Evaluator;
 use self::segment::Segment;
 use crate::aggregate::Feed;
@@ -36,55 +39,106 @@ pub struct Window {
 impl Window {
     /// Emits each input row with a column added for each function.
     pub fn run(&self, feed: Feed, memory: &mut Reservation, emit: Emit) -> Result<()> {
-        let order_by: Vec<usize> = self.order_by.iter().map(|key| key.column).collect();
-        let needs_peers = self.functions.iter().any(Function::needs_peers);
+        if self.functions.iter().all(Function::is_running) && !memory.task().forces_spill() {
+            return self.stream(feed, emit);
+        }
         let mut segment = Segment::new(&self.layout);
+        self.each_marked(feed, &mut |batch, partitions, peers| {
+            let mut open_from = 0;
+            if let Some(last_start) = (0..batch.rows).rfind(|&row| partitions.value(row)) {
+                segment.push(&batch, partitions, peers, 0..last_start, memory)?;
+                self.evaluate(std::mem::replace(&mut segment, Segment::new(&self.layout)), memory, emit)?;
+                open_from = last_start;
+            }
+            segment.push(&batch, partitions, peers, open_from..batch.rows, memory)
+        })?;
+        self.evaluate(segment, memory, emit)
+    }
+
+    fn needs_peers(&self) -> bool {
+        self.functions.iter().any(Function::needs_peers)
+    }
+
+    /// Visits each batch with the rows at which partitions start, and those at which peer groups do.
+    fn each_marked(
+        &self,
+        feed: Feed,
+        visit: &mut dyn FnMut(Batch, &BooleanBuffer, &BooleanBuffer) -> Result<()>,
+    ) -> Result<()> {
+        let order_by: Vec<usize> = self.order_by.iter().map(|key| key.column).collect();
         let mut last_row: Option<Batch> = None;
         feed(&mut |batch| {
             if batch.rows == 0 {
                 return Ok(());
             }
             let partitions = changes(last_row.as_ref(), &batch, &self.partition_by)?;
-            let peers = if needs_peers {
-                &partitions | &changes(last_row.as_ref(), &batch, &order_by)?
-            } else {
-                partitions.clone()
+            let peers = match self.needs_peers() {
+                true => &partitions | &changes(last_row.as_ref(), &batch, &order_by)?,
+                false => partitions.clone(),
             };
             last_row = Some(batch.slice(batch.rows - 1..batch.rows));
-            let mut open_from = 0;
-            if let Some(last_start) = (0..batch.rows).rfind(|&row| partitions.value(row)) {
-                segment.push(&batch, &partitions, &peers, 0..last_start, memory)?;
-                self.evaluate(std::mem::replace(&mut segment, Segment::new(&self.layout)), memory, emit)?;
-                open_from = last_start;
-            }
-            segment.push(&batch, &partitions, &peers, open_from..batch.rows, memory)
-        })?;
-        self.evaluate(segment, memory, emit)
+            visit(batch, &partitions, &peers)
+        })
+    }
+
+    fn evaluators<'a>(&'a self, segment: &'a RefCell<Segment>) -> Result<Vec<Evaluator<'a>>> {
+        self.functions.iter().map(|function| Evaluator::new(function, &self.order_by, segment)).collect()
+    }
+
+    fn stream(&self, feed: Feed, emit: Emit) -> Result<()> {
+        let segment = RefCell::new(Segment::new(&self.layout));
+        let mut evaluators = self.evaluators(&segment)?;
+        let (mut partition_start, mut peer_start) = (0, 0);
+        self.each_marked(feed, &mut |batch, partitions, peers| {
+            let rows = segment.borrow_mut().advance(&batch);
+            let peers = if self.needs_peers() {
+                runs_so_far(peers, rows.clone(), &mut peer_start)
+            } else {
+                Vec::new()
+            };
+            let rows = Rows {
+                first: rows.start,
+                partitions: runs_so_far(partitions, rows, &mut partition_start),
+                peers,
+            };
+            emit(with_results(batch, &rows, &mut evaluators)?)
+        })
     }
 
     fn evaluate(&self, segment: Segment, memory: &mut Reservation, emit: Emit) -> Result<()> {
         if segment.rows() == 0 {
             return Ok(());
         }
-        let evaluators =
-            self.functions.iter().map(|function| Evaluator::new(function, &self.order_by, &segment));
-        let mut evaluators: Vec<Evaluator> = evaluators.collect::<Result<_>>()?;
+        let shared = RefCell::new(segment);
+        let (mut evaluators, segment) = (self.evaluators(&shared)?, shared.borrow());
         let (mut partitions, mut peers) =
             (Edges::new(&segment.partition_starts), Edges::new(&segment.peer_starts));
-        let needs_peers = self.functions.iter().any(Function::needs_peers);
         for part in 0..segment.parts() {
             memory.task().check()?;
-            let (rows, mut batch) = (segment.rows_of(part), segment.read(part, None)?);
-            let peers = if needs_peers { peers.around(rows.clone()) } else { Vec::new() };
-            let rows = frames::Rows { partitions: partitions.around(rows.clone()), peers, first: rows.start };
-            let results: Vec<ArrayRef> =
-                evaluators.iter_mut().map(|e| e.evaluate(&batch, &rows)).collect::<Result<_>>()?;
-            batch.columns.extend(results);
-            emit(batch)?;
+            let rows = segment.rows_of(part);
+            let peers = if self.needs_peers() { peers.around(rows.clone()) } else { Vec::new() };
+            let rows = Rows { first: rows.start, partitions: partitions.around(rows), peers };
+            emit(with_results(segment.read(part, None)?, &rows, &mut evaluators)?)?;
         }
         memory.free();
         Ok(())
     }
+}
+
+fn with_results(mut batch: Batch, rows: &Rows, evaluators: &mut [Evaluator]) -> Result<Batch> {
+    let results: Vec<ArrayRef> =
+        evaluators.iter_mut().map(|evaluator| evaluator.evaluate(&batch, rows)).collect::<Result<_>>()?;
+    batch.columns.extend(results);
+    Ok(batch)
+}
+
+/// For each of `rows`, its run as far as that row. `start` is where the open run started.
+fn runs_so_far(starts: &BooleanBuffer, rows: Range<usize>, start: &mut usize) -> Vec<Range<usize>> {
+    let run = |(row, is_start): (usize, bool)| {
+        *start = std::hint::select_unpredictable(is_start, row, *start);
+        *start..row + 1
+    };
+    rows.zip(starts).map(run).collect()
 }
 
 /// Which rows differ from the row before in any of `columns`. The very first row does.

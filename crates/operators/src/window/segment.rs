@@ -1,5 +1,6 @@
 //! Whole window partitions, in memory or spilled, and cursors that read them by row number.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -36,6 +37,13 @@ impl Segment {
             partition_starts,
             peer_starts,
         }
+    }
+
+    /// Forgets the rows so far, and holds just `batch`, whose rows are numbered on from them.
+    pub fn advance(&mut self, batch: &Batch) -> Range<usize> {
+        self.starts = vec![self.rows(), self.rows() + batch.rows];
+        self.held = vec![batch.clone()];
+        self.rows_of(0)
     }
 
     pub fn rows(&self) -> usize {
@@ -93,14 +101,14 @@ impl Segment {
 
 /// Reads some columns of a segment, near where it last read.
 pub(super) struct Cursor<'a> {
-    segment: &'a Segment,
+    segment: &'a RefCell<Segment>,
     columns: Vec<usize>,
     /// The most recently used is last.
     cache: Vec<(Range<usize>, Batch)>,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(segment: &'a Segment, columns: &[usize]) -> Self {
+    pub fn new(segment: &'a RefCell<Segment>, columns: &[usize]) -> Self {
         Self { segment, columns: columns.to_vec(), cache: Vec::new() }
     }
 
@@ -109,9 +117,10 @@ impl<'a> Cursor<'a> {
         match self.cache.iter().rposition(|(rows, _)| rows.contains(&row)) {
             Some(cached) => self.cache[cached..].rotate_left(1),
             None => {
-                let part = self.segment.starts.partition_point(|&start| start <= row) - 1;
+                let segment = self.segment.borrow();
+                let part = segment.starts.partition_point(|&start| start <= row) - 1;
                 self.cache.drain(..self.cache.len().saturating_sub(CACHED_PARTS - 1));
-                self.cache.push((self.segment.rows_of(part), self.segment.read(part, Some(&self.columns))?));
+                self.cache.push((segment.rows_of(part), segment.read(part, Some(&self.columns))?));
             }
         }
         let (rows, batch) = self.cache.last().expect("just cached");
@@ -130,7 +139,7 @@ impl<'a> Cursor<'a> {
             rows = &rows[inside..];
         }
         if !rows.is_empty() {
-            pieces.push(new_null_array(&self.segment.layout.types()[self.columns[0]], rows.len()));
+            pieces.push(new_null_array(&self.segment.borrow().layout.types()[self.columns[0]], rows.len()));
         }
         Ok(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?)
     }
