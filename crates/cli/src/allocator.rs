@@ -56,6 +56,15 @@ pub fn enforce(engine: &Arc<Engine>) {
     });
 }
 
+/// For commands that read logs: huge pages would nearly double their small RSS, and gain them little.
+pub fn use_small_pages() {
+    // SAFETY: this option takes no pointers. If the kernel refuses it, only memory is lost.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, 1_u64, 0_u64, 0_u64, 0_u64);
+    }
+}
+
 /// The highest RSS that the process has had.
 pub fn peak_rss() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
