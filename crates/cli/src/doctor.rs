@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use spillgate_doctor::render::{self, Document};
-use spillgate_doctor::{Change, Diagnosis, Gate, diagnose, what_if};
+use spillgate_doctor::{Change, Diagnosis, Gate, Report, diagnose, what_if};
 use spillgate_events::{Application, find_logs};
 use spillgate_ui::{HtmlReport, html_comparison};
 
@@ -85,7 +85,7 @@ pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
     diagnoses.sort_by_key(|diagnosis| (diagnosis.is_healthy(), std::cmp::Reverse(diagnosis.cost_ms)));
 
     if !diagnoses.is_empty() {
-        let json = || serde_json::json!({"applications": diagnoses, "errors": errors});
+        let json = || serde_json::to_string_pretty(&Report { applications: &diagnoses, errors: &errors });
         print(args.format, json, || render::diagnoses(&diagnoses, args.all), || report.finish(&errors))?;
     }
     errors.iter().for_each(|error| eprintln!("error: {error}"));
@@ -105,7 +105,7 @@ pub fn compare(args: CompareArgs) -> Result<ExitCode, Box<dyn Error>> {
     let comparison = spillgate_doctor::compare(&read_one(&args.before)?, &read_one(&args.after)?);
     print(
         args.format,
-        || serde_json::json!(comparison),
+        || serde_json::to_string_pretty(&comparison),
         || render::comparison(&comparison),
         || html_comparison(&comparison),
     )?;
@@ -128,7 +128,7 @@ fn read_one(location: &str) -> Result<Application, Box<dyn Error>> {
 
 fn print(
     format: Format,
-    json: impl Fn() -> serde_json::Value,
+    json: impl Fn() -> serde_json::Result<String>,
     document: impl Fn() -> Document,
     html: impl FnOnce() -> String,
 ) -> io::Result<()> {
@@ -137,7 +137,7 @@ fn print(
         Format::Text => document().text(colour),
         Format::Markdown => document().markdown(),
         Format::Html => html(),
-        Format::Json => format!("{:#}\n", json()),
+        Format::Json => json()? + "\n",
     };
     match io::stdout().write_all(text.as_bytes()) {
         // A reader such as `head` may stop early, and the exit status must still tell the truth.

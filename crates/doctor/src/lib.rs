@@ -49,7 +49,7 @@ pub use fixes::{Fix, FixKind, RejectedFix};
 pub use gate::Gate;
 pub use memory::MemoryLayout;
 pub use model::Prediction;
-pub use report::{Diagnosis, Finding, Totals};
+pub use report::{Diagnosis, Finding, Report, Totals};
 pub use rules::Rule;
 pub use settings::{Change, conf};
 pub use verdict::Verdict;

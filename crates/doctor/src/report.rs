@@ -5,6 +5,14 @@ use spillgate_events::Application;
 
 use crate::{Cause, Cost, Evidence, Failure, Fix, RejectedFix, Rule, Verdict, WhatIf};
 
+/// The top level of the JSON.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Report<'a> {
+    pub applications: &'a [Diagnosis],
+    /// One message for each log that could not be read.
+    pub errors: &'a [String],
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Diagnosis {

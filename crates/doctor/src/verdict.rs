@@ -42,6 +42,12 @@ pub(crate) fn judge(model: &Model, evidence: &Evidence) -> (Verdict, Vec<String>
     }
     if evidence.spilling_tasks > 0 {
         let (need, share) = (size(evidence.largest_task_need), size(evidence.memory.task_share));
+        let share = match model.usable_share() as u64 {
+            got if got < evidence.memory.task_share => {
+                format!("{share}, of which it could fill about {}", size(got))
+            }
+            _ => share,
+        };
         let least = if model.facts.failure.is_some() { "at least" } else { "about" };
         let spilling = format!("{} of {}", evidence.spilling_tasks, count(evidence.tasks, "task"));
         reading.push(match model.arena {

@@ -23,7 +23,7 @@ const UNUSUAL_WIDTH: f64 = 1.5;
 impl Model<'_> {
     /// Sets the model's buffers, loads and spread.
     pub(super) fn measure(&mut self, gauges: &[Gauge], samples: &[Sample], layout: &MemoryLayout) {
-        let inputs = self.input_bytes(samples);
+        let (inputs, own_engine) = (self.input_bytes(samples), self.executors.own_engine);
         let blank =
             |(task, inputs): (&Sample, Vec<f64>)| Load { count: task.count, inputs, ..Load::default() };
         self.loads = samples.iter().zip(inputs).map(blank).collect();
@@ -33,7 +33,7 @@ impl Model<'_> {
             let bounds: Vec<_> = samples
                 .iter()
                 .zip(&rows)
-                .map(|(task, &rows)| bounds(gauges, index, task, rows, layout))
+                .map(|(task, &rows)| bounds(gauges, index, task, rows, layout, own_engine))
                 .collect();
             let widths = || rows.iter().zip(&bounds).filter(|(rows, _)| **rows > 0.0);
             let low = widths().map(|(rows, bounds)| bounds.0 / rows).fold(0.0, f64::max);
@@ -139,12 +139,23 @@ impl Model<'_> {
 }
 
 /// The least and the most bytes that a task can have put into a buffer, by its spill and peak.
-fn bounds(gauges: &[Gauge], index: usize, task: &Sample, rows: f64, layout: &MemoryLayout) -> (f64, f64) {
+fn bounds(
+    gauges: &[Gauge],
+    index: usize,
+    task: &Sample,
+    rows: f64,
+    layout: &MemoryLayout,
+    own_engine: bool,
+) -> (f64, f64) {
     let (gauge, page, share) = (&gauges[index], layout.page_size as f64, layout.task_share as f64);
     let held = if task.peak() > 0.0 { task.peak() } else { share };
     match (gauge.buffer.kind, task.update(gauge.spill), task.update(gauge.peak)) {
         (Kind::Opaque, ..) if task.died => {
             ((task.spilled() + held).max(SHARES_OF_A_DEAD_TASK * share), f64::INFINITY)
+        }
+        // The engine spills in its shuffle's format, so equal bytes mean that no rows stayed in memory.
+        (Kind::Opaque, ..) if own_engine && task.spilled_all_it_read() => {
+            (task.spilled(), 1.05 * task.spilled())
         }
         (Kind::Opaque, ..) if task.metrics.spilled() => (task.spilled(), task.spilled() + held),
         (Kind::Opaque, ..) if task.peak() > 0.0 => (0.9 * task.peak().min(share), task.peak()),

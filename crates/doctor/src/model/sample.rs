@@ -35,6 +35,12 @@ impl Sample {
         self.metrics.memory_bytes_spilled.max(self.metrics.disk_bytes_spilled) as f64
     }
 
+    pub fn spilled_all_it_read(&self) -> bool {
+        let disk_per_read =
+            ratio(self.metrics.disk_bytes_spilled as f64, self.metrics.shuffle_read_bytes() as f64);
+        (0.95..1.05).contains(&disk_per_read)
+    }
+
     pub fn peak(&self) -> f64 {
         let metrics = &self.metrics;
         let true_peak = metrics.peak_on_heap_execution_memory.max(metrics.peak_off_heap_execution_memory);
