@@ -204,7 +204,7 @@ mod tests {
             ("a sort that fits", radix, 119_533.0, 434.4, 63.6, 2.0, Some(54.0), 0.0),
             ("a sort just too big", radix, 139_920.0, 434.4, 63.6, 2.0, Some(68.0), 56.0),
             ("three runs", radix, 429_086.0, 434.4, 63.6, 2.0, None, 168.0),
-            ("two keys beside a cache", tim, 94_858.0, 434.4, 31.8, 2.0, Some(44.0), 30.0),
+            ("two keys beside a cache", tim, 94_858.0, 434.4, 32.0, 2.0, Some(44.0), 30.0),
             ("narrow rows, stopped by the array", radix, 713_339.0, 28.0, 63.6, 2.0, None, 16.0),
             ("the same, three times", radix, 1_768_239.0, 28.0, 63.6, 2.0, None, 48.0),
             ("a hash map that fits", Kind::HashMap, 167_056.0, 327.8, 63.6, 2.0, Some(62.0), 0.0),
