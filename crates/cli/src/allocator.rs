@@ -22,6 +22,10 @@ const CHECK_INTERVAL: usize = 2 * MIB;
 /// How far the RSS can move between two looks: a huge page for each of a few size classes, and new code.
 const MARGIN: usize = 12 * MIB;
 
+/// `mi_option_purge_delay`. Memory that one stage frees is kept for the next, since faulting it in again is slow.
+const PURGE_DELAY_OPTION: libmimalloc_sys::mi_option_t = 15;
+const PURGE_DELAY_MILLISECONDS: libc::c_long = 10_000;
+
 struct Guard {
     budget: usize,
     /// The RSS above which freed memory is returned.
@@ -43,6 +47,8 @@ thread_local! {
 pub fn enforce(engine: &Arc<Engine>) {
     let budget = engine.budget();
     heap::set_limit(budget.usable());
+    // SAFETY: mimalloc reads the option each time it frees a page.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY_OPTION, PURGE_DELAY_MILLISECONDS) };
     // SAFETY: `sysconf` has no preconditions.
     let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let high_water = budget.total - MARGIN - (budget.slots * 2 * CHECK_INTERVAL).max(budget.total / 16);

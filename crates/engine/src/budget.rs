@@ -54,9 +54,8 @@ impl Budget {
         self.total - RESERVED
     }
 
-    /// The budget whose pool is `bytes` larger.
-    pub(crate) fn total_for_more(&self, bytes: usize) -> usize {
-        self.total + (bytes as f64 / self.fraction) as usize
+    pub(crate) fn total_with_pool(&self, pool: usize) -> usize {
+        RESERVED + (pool as f64 / self.fraction) as usize
     }
 }
 

@@ -47,9 +47,7 @@ impl Error {
             )
         };
         let help = match &cause {
-            TaskError::OutOfMemory { needed, available, .. } => {
-                raise_to(budget.total_for_more(2 * needed - (*available).min(*needed)))
-            }
+            TaskError::OutOfMemory { enough, .. } => raise_to(budget.total_with_pool(*enough)),
             TaskError::OverBudget { held, .. } => raise_to(2 * held),
             TaskError::DiskFull { .. } => {
                 "free some space, or add a directory on another disk with --spill-dir".to_owned()

@@ -156,7 +156,7 @@ impl Aggregation {
             if !forced && (groups.len() == 1 || depth == MAX_DEPTH) {
                 return memory.require(groups.memory(), "the state of one group");
             }
-            let split = spilled.get_or_insert_with(|| Split::new(task, &layout, &keys, SPILL_PARTS, depth));
+            let split = spilled.get_or_insert_with(|| Split::new(memory, &layout, &keys, SPILL_PARTS, depth));
             freed += groups.memory();
             std::mem::replace(&mut groups, self.groups()?).emit_states(&mut |states| split.write(&states))?;
             memory.free();

@@ -6,10 +6,12 @@ mod collect;
 mod explode;
 pub mod join;
 mod key_table;
+mod lookup;
 mod split;
 mod top;
 pub mod window;
 
 pub use collect::CollectList;
 pub use explode::Explode;
+pub use lookup::Lookup;
 pub use top::keep_top;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spillgate_spill::rows::RowLayout;
-use spillgate_spill::{Batch, Result, Shuffle, ShuffleWriter, Task, murmur3};
+use spillgate_spill::{Batch, Reservation, Result, Shuffle, ShuffleWriter, murmur3};
 
 /// Each level hashes with another seed, so this many levels part any keys that differ.
 pub const MAX_DEPTH: usize = 8;
@@ -17,13 +17,20 @@ pub struct Split<'a> {
 }
 
 impl<'a> Split<'a> {
-    pub fn new(task: &'a Task, layout: &Arc<RowLayout>, keys: &[usize], parts: usize, depth: usize) -> Self {
+    pub fn new(
+        owner: &Reservation<'a>,
+        layout: &Arc<RowLayout>,
+        keys: &[usize],
+        parts: usize,
+        depth: usize,
+    ) -> Self {
+        let task = owner.task();
         let writer = ShuffleWriter::new(
             layout,
             parts,
             task.spill_store(),
             task.spill_store(),
-            task.reservation("a spill"),
+            task.reservation(owner.operator()),
         );
         let seed = murmur3::SPARK_SEED.wrapping_add(0x3c6e_f372_i32.wrapping_mul(depth as i32 + 1));
         Self { layout: layout.clone(), writer, keys: keys.to_vec(), seed, parts }

@@ -11,7 +11,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{what} needs {} at once, but a task can have {}", Bytes(*needed), Bytes(*available))]
-    OutOfMemory { what: String, needed: usize, available: usize },
+    OutOfMemory {
+        what: String,
+        needed: usize,
+        available: usize,
+        /// The pool that should be enough for the whole task.
+        enough: usize,
+    },
 
     #[error("the rows in flight took the process to {}, and its budget allows {}", Bytes(*held), Bytes(*limit))]
     OverBudget { held: usize, limit: usize },

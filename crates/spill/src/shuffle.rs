@@ -64,7 +64,7 @@ impl<'a> ShuffleWriter<'a> {
         let prepared = layout.prepare(batch)?;
         if prepared.bytes() > self.buffer_bytes {
             self.flush()?;
-            self.memory.require(self.pages.allocated() + prepared.bytes(), "a batch of very large rows")?;
+            self.memory.require(self.pages.allocated() + prepared.bytes(), "a very large row or group")?;
         }
         self.pages.scatter(&prepared, buckets);
         if self.pages.in_use() >= self.buffer_bytes || !self.memory.try_resize(self.pages.allocated())? {

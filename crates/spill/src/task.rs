@@ -151,6 +151,10 @@ impl<'a> Reservation<'a> {
         self.task
     }
 
+    pub fn operator(&self) -> &'static str {
+        self.operator
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -198,7 +202,12 @@ impl<'a> Reservation<'a> {
             return Ok(());
         }
         let available = self.task.pool.ceiling(self.task.claim.get(), false).saturating_sub(self.others());
-        Err(Error::OutOfMemory { what: format!("{what} in {}", self.operator), needed: bytes, available })
+        Err(Error::OutOfMemory {
+            what: format!("{what} in {}", self.operator),
+            needed: bytes,
+            available,
+            enough: self.task.pool.config().bytes - available + 2 * bytes,
+        })
     }
 
     pub fn free(&mut self) {

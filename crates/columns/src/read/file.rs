@@ -79,8 +79,17 @@ impl ChunkReader for Source {
         if start.saturating_add(length as u64) > self.len {
             return Err(ParquetError::EOF("the file is cut short".to_owned()));
         }
-        let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, start)?;
+        let mut bytes = Vec::with_capacity(length);
+        while bytes.len() < length {
+            let position = start + bytes.len() as u64;
+            if rustix::io::pread(&self.file, rustix::buffer::spare_capacity(&mut bytes), position)
+                .map_err(io::Error::from)?
+                == 0
+            {
+                return Err(ParquetError::EOF("the file is cut short".to_owned()));
+            }
+        }
+        bytes.truncate(length);
         Ok(bytes.into())
     }
 }

@@ -155,11 +155,11 @@ impl Run<'_> {
     pub(super) fn bucket_count(&self, bytes: usize, target: usize) -> usize {
         let share = self.engine.pool.task_share();
         let to_fit = bytes.div_ceil(share / 8 + 1);
-        bytes
-            .div_ceil(target)
-            .min(USUAL_MAX_BUCKETS)
-            .max(to_fit)
-            .clamp(1, ShuffleWriter::max_buckets(share).max(64))
+        bytes.div_ceil(target).min(USUAL_MAX_BUCKETS).max(to_fit).clamp(1, self.max_buckets())
+    }
+
+    pub(super) fn max_buckets(&self) -> usize {
+        ShuffleWriter::max_buckets(self.engine.pool.task_share()).max(64)
     }
 
     /// The buckets for a hash exchange of about `bytes`: a power of two, or without adaptivity, Spark's count.

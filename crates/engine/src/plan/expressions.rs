@@ -15,9 +15,9 @@ use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion_expr::{Expr, ExprSchemable, Subquery};
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use spillgate_columns::{Coding, adapt};
+use spillgate_operators::Lookup;
 use spillgate_spill::{Batch, Error, Residence, Result};
 
-use super::dictionary::Lookup;
 use super::{Column, Relation};
 use crate::error::InTask;
 use crate::run::Run;

@@ -10,7 +10,7 @@ use datafusion_common::{DFSchema, NullEquality};
 use datafusion_expr::{Expr, ExprSchemable, JoinType, LogicalPlan};
 use spillgate_operators::join::{Alone, Condition, Join, KeyFilter, LEFT, RIGHT, Side};
 use spillgate_spill::rows::RowBuffer;
-use spillgate_spill::{Error, Result};
+use spillgate_spill::{Error, MIB, Result};
 use spillgate_sql::nodes::{JoinHint, Operator, SparkNode};
 
 use super::exchange::Exchange;
@@ -21,6 +21,8 @@ use super::runtime_filter::{Keys, RuntimeFilter};
 use super::{Column, Relation, estimate};
 use crate::error::InTask;
 use crate::run::{Mode, Run};
+
+const LIKELY_BROADCAST_BYTES: usize = 32 * MIB;
 
 /// A join whose sides are known, for a strategy to run.
 pub(super) struct Planned {
@@ -157,8 +159,13 @@ impl Run<'_> {
         let hinted = [RIGHT, LEFT]
             .into_iter()
             .find(|&side| hints[side] == Some(JoinHint::Broadcast) && can_broadcast(side));
-        // A side that cannot be broadcast goes first only if it is much the smaller.
-        let cost = |side: usize| bytes[side].saturating_mul(if can_broadcast(side) { 1 } else { 4 });
+        // A side that cannot be broadcast goes before one that might be only if it is much the smaller.
+        let cost =
+            |side: usize| {
+                bytes[side].saturating_mul(
+                    if can_broadcast(side) || bytes[1 - side] > LIKELY_BROADCAST_BYTES { 1 } else { 4 },
+                )
+            };
         let first =
             hinted.unwrap_or(if cost(LEFT) < cost(RIGHT) && !sides.null_aware { LEFT } else { RIGHT });
         let second = 1 - first;

@@ -68,7 +68,7 @@ impl Run<'_> {
                 );
                 let bounds = self
                     .sample(&self.project(input.clone(), schema, &exprs)?, &keys, true)?
-                    .bounds(&keys, count)?;
+                    .bounds(&keys, count, 1)?;
                 let by_range =
                     move |batch: &Batch, _| bounds.assign(&key_columns(&evaluator.evaluate(batch)?, &keys)?);
                 (format!("rangepartitioning({}, {count})", joined(by)), Box::new(by_range))

@@ -22,11 +22,12 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub fn bounds(&self, keys: &[SortKey], ranges: usize) -> Result<RangeBounds> {
-        RangeBounds::new(
+    pub fn bounds(&self, keys: &[SortKey], ranges: usize, finer: usize) -> Result<RangeBounds> {
+        RangeBounds::finer_where_hot(
             &self.keys,
             &keys.iter().map(|key| key.options).collect::<Vec<SortOptions>>(),
             ranges,
+            finer,
         )
     }
 }

@@ -9,7 +9,7 @@ use datafusion_common::DFSchema;
 use datafusion_expr::{LogicalPlan, Sort, SortExpr};
 use spillgate_operators::keep_top;
 use spillgate_spill::rows::RowLayout;
-use spillgate_spill::sort::{SortKey, Sorted, Sorter, key_columns};
+use spillgate_spill::sort::{RangeBounds, SortKey, Sorted, Sorter, key_columns};
 use spillgate_spill::{Batch, Block, Bytes, Emit, MIB, Reservation, Result};
 use spillgate_sql::nodes::{Operator, Repartition, SparkNode};
 
@@ -134,7 +134,7 @@ impl Run<'_> {
                 true => self.bucket_count(sample.size.bytes, self.sort_bucket_bytes() / 2),
                 false => self.settings.shuffle_partitions,
             };
-            bounds = Some(sample.bounds(&order.keys, buckets)?);
+            bounds = Some(sample.bounds(&order.keys, buckets, 1)?);
         }
         let assign: Assign = &|batch, _| {
             bounds.as_ref().expect("several buckets have bounds").assign(&key_columns(batch, &order.keys)?)
@@ -167,8 +167,12 @@ impl Run<'_> {
         let (mut bounds, mut ranges) = (None, 1);
         if self.settings.adaptive && !self.is_small(&input) {
             let sample = self.sample(&input, &order.keys, false)?;
-            ranges = self.bucket_count(sample.size.bytes, self.sort_bucket_bytes() / 2).div_ceil(count);
-            bounds = Some(sample.bounds(&order.keys, ranges)?).filter(|_| ranges > 1);
+            let even = self.bucket_count(sample.size.bytes, self.sort_bucket_bytes() / 2).div_ceil(count);
+            let finer = (self.max_buckets() / (count * even))
+                .min(sample.size.bytes / (even * self.sort_bucket_bytes()))
+                .clamp(1, count);
+            bounds = Some(sample.bounds(&order.keys, even, finer)?).filter(|bounds| bounds.ranges() > 1);
+            ranges = bounds.as_ref().map_or(1, RangeBounds::ranges);
         }
         let assign: Assign = &|batch, position| {
             let mut buckets = if count == 1 { vec![0; batch.rows] } else { partition_of(batch, position)? };

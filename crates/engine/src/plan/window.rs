@@ -13,17 +13,17 @@ use datafusion_expr::{
 use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
 use spillgate_columns::adapt;
 use spillgate_operators::window::{Bound, Frame, FrameAccumulator, Function, Numeric, Window};
-use spillgate_spill::{Error, Result, murmur3};
+use spillgate_spill::{Bytes, Error, Result, murmur3};
 
 use super::Relation;
 use super::aggregate::bind;
 use super::exchange::Assign;
 use super::expressions::{Form, in_form, joined, listed, plain_type};
 
-use super::relation::Traits;
+use super::relation::{Piece, Traits};
 use super::sort::{Order, ascending, sort_keys};
 use crate::error::InTask;
-use crate::run::Run;
+use crate::run::{Fix, Run};
 
 /// Any aggregate function over a frame, through DataFusion's accumulator for it.
 struct Stock {
@@ -220,6 +220,25 @@ impl Run<'_> {
         Ok(relation)
     }
 
+    /// Tells of a task with far more rows than the others, which its ranges of the sort key keep from spilling.
+    fn note_hot_partition(&self, sorted: &Relation) {
+        let mut tasks: Vec<(usize, usize)> = sorted
+            .partitions
+            .iter()
+            .map(|pieces| (Piece::total(&sorted.pieces[pieces.clone()]).bytes, pieces.len()))
+            .collect();
+        tasks.sort_unstable();
+        let ((median, _), (largest, ranges)) = (tasks[(tasks.len() - 1) / 2], tasks[tasks.len() - 1]);
+        if ranges > 1 && largest > 3 * median {
+            let reason = format!(
+                "one task has {}, against a median of {}, and sorts it in {ranges} ranges",
+                Bytes(largest),
+                Bytes(median)
+            );
+            self.applied(&sorted.node, Fix::Skew, reason);
+        }
+    }
+
     fn one_window(
         &self,
         input: Relation,
@@ -297,6 +316,7 @@ impl Run<'_> {
                 by_hash,
                 &order,
             )?;
+            self.note_hot_partition(&sorted);
             (sorted.whole_partitions(), partition_columns.to_vec())
         };
 

@@ -60,7 +60,10 @@ impl Run<'_> {
             while let Some(&index) = order.get(next.fetch_add(1, Ordering::Relaxed)) {
                 match run_task(engine, spec.key, index, needs[index], force_spill, &cancellation, &work) {
                     Ok(result) => results.lock().push((index, result)),
-                    Err(error) => {
+                    Err(mut error) => {
+                        if let Error::OutOfMemory { enough, .. } = &mut error {
+                            *enough = (stage.tasks[index].1 / 3 * 4).max(*enough);
+                        }
                         failure.lock().get_or_insert(error);
                         return cancellation.cancel();
                     }

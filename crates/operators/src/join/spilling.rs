@@ -52,7 +52,7 @@ impl Join {
         let parts = (4 * needs[build] / memory.limit()).clamp(4, MAX_PARTS).next_power_of_two();
         let mut split = |side: usize| -> Result<Shuffle> {
             let (task, layout) = (memory.task(), &self.sides[side].layout);
-            let mut split = Split::new(task, layout, &self.sides[side].keys, parts, depth);
+            let mut split = Split::new(memory, layout, &self.sides[side].keys, parts, depth);
             read_blocks(layout, inputs[side], &mut |batch| task.check().and_then(|()| split.write(&batch)))?;
             memory.record_spill(needs[side], bytes_of(inputs[side]));
             split.finish()

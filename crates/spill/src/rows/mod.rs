@@ -45,20 +45,24 @@ struct Strided {
 }
 
 impl Places for Strided {
+    #[inline(always)]
     fn iter(self) -> impl ExactSizeIterator<Item = *mut u8> {
         (0..self.rows).map(move |row| self.at(row))
     }
 
+    #[inline(always)]
     fn at(self, row: usize) -> *mut u8 {
         self.base.wrapping_add(row * self.stride)
     }
 }
 
 impl Places for &[*mut u8] {
+    #[inline(always)]
     fn iter(self) -> impl ExactSizeIterator<Item = *mut u8> {
         <[*mut u8]>::iter(self).copied()
     }
 
+    #[inline(always)]
     fn at(self, row: usize) -> *mut u8 {
         self[row]
     }

@@ -25,11 +25,29 @@ pub struct RangeBounds {
 impl RangeBounds {
     /// At most `ranges` ranges. `sample` holds one or more `comparable` columns.
     pub fn new(sample: &[ArrayRef], options: &[SortOptions], ranges: usize) -> Result<Self> {
+        Self::finer_where_hot(sample, options, ranges, 1)
+    }
+
+    /// Like `new`, but the rows of a frequent value in the first column are cut `finer` times as often. A hash
+    /// of that value sends them all to one partition, while other ranges are spread over every partition.
+    pub fn finer_where_hot(
+        sample: &[ArrayRef],
+        options: &[SortOptions],
+        ranges: usize,
+        finer: usize,
+    ) -> Result<Self> {
         let rows = sample[0].len();
         let order = sorted_order(sample, options, rows);
         let compare = comparator(sample, sample, options)?;
-        let quantiles = (1..ranges).filter_map(|range| order.get((range * rows / ranges).checked_sub(1)?));
-        let mut chosen: Vec<u32> = quantiles.copied().collect();
+        let (by_first, cuts) = (comparator(&sample[..1], &sample[..1], options)?, ranges * finer);
+        let at = |cut: usize| order.get((cut * rows / cuts).checked_sub(1)?).copied();
+        let is_hot = |cut: usize| {
+            [cut - 1, cut + 1].into_iter().any(|other| {
+                at(other).zip(at(cut)).is_some_and(|(a, b)| by_first(a as usize, b as usize).is_eq())
+            })
+        };
+        let mut chosen: Vec<u32> =
+            (1..cuts).filter(|&cut| cut % finer == 0 || is_hot(cut)).filter_map(at).collect();
         chosen.dedup_by(|a, b| compare(*a as usize, *b as usize).is_eq());
         let chosen = UInt32Array::from(chosen);
         let bounds: Vec<ArrayRef> =

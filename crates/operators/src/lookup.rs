@@ -12,7 +12,7 @@ use spillgate_spill::{MIB, Result, array_bytes};
 
 const MAX_TABLE_BYTES: usize = MIB;
 
-pub(super) struct Lookup {
+pub struct Lookup {
     /// The result for each code, and then for null.
     results: ArrayRef,
     /// The same as bytes, if they are booleans and none is null.
