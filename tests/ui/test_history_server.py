@@ -30,12 +30,14 @@ def logs(tmp_path_factory):
             shutil.copytree(log, directory / log.name)
     for codec in [[], ["zstd"]]:
         subprocess.run([RECORD, directory, *codec], check=True)
+    query = "SELECT id % 1000 AS k, count(*) FROM range(1000000) GROUP BY 1 ORDER BY 1"
+    subprocess.run([BINARY, "sql", query, "--event-log", directory], check=True, capture_output=True)
     return directory
 
 
 @pytest.fixture(scope="module")
 def servers(logs):
-    with ui(logs) as ours, history_server(logs, len(SCENARIOS) + 2) as sparks:
+    with ui(logs) as ours, history_server(logs, len(list(logs.iterdir()))) as sparks:
         yield ours, sparks
 
 

@@ -140,39 +140,3 @@ fn url_password(text: &[u8], at: usize) -> Option<Range<usize>> {
     }
     Some(slash + memchr::memchr(b':', &text[slash..at])? + 1..at)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_loses_its_secrets_and_nothing_else() {
-        let cases = [
-            (
-                "jdbc:postgresql://db/x?user=a&password=hunter2&ssl=true",
-                "jdbc:postgresql://db/x?user=a&password=#&ssl=true",
-            ),
-            ("s3a://AKIA:hunter2@bucket/key", "s3a://AKIA:#@bucket/key"),
-            ("SET fs.s3a.secret.key = 'hun ter2' -- é", "SET fs.s3a.secret.key = '#' -- é"),
-            (
-                "https://a.blob.core.windows.net/c?sv=1&sig=hunter2",
-                "https://a.blob.core.windows.net/c?sv=1&sig=#",
-            ),
-            (
-                "OPTIONS (user 'a', password 'hunter2', 'secret' \"x\")",
-                "OPTIONS (user 'a', password '#', 'secret' \"#\")",
-            ),
-            (r#"{"apiKey":"hunter2","password":1,"a":"b"}"#, r##"{"apiKey":"#","password":1,"a":"b"}"##),
-            ("unexpected token 'FORM' in column 'password'", "unexpected token 'FORM' in column 'password'"),
-            ("Server=db;PWD=hunter2;", "Server=db;PWD=#;"),
-            ("Filter (token#12 = 5), keys=[password#3]", "Filter (token#12 = 5), keys=[password#3]"),
-            ("spark://Scheduler@host:7077 a@b.c password=", "spark://Scheduler@host:7077 a@b.c password="),
-        ];
-        for (text, expected) in cases {
-            let mut text = text.to_owned();
-            redact_text(&mut text);
-            assert_eq!(text.replace(REDACTED, "#"), expected);
-            assert!(redacted(&text).is_none_or(|again| again == text), "{text} changes twice");
-        }
-    }
-}

@@ -18,6 +18,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
 
 use crate::Error;
 use crate::catalog::Catalog;
@@ -27,8 +28,10 @@ use crate::site::Site;
 
 /// Also how long an idle connection is kept.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-/// Bounds what a client that never reads its answer can hold.
-const CONNECTION_LIFETIME: Duration = Duration::from_secs(600);
+/// A connection this old takes no further request.
+const CONNECTION_AGE: Duration = Duration::from_secs(30);
+/// How long it then has for its last answer. This bounds what a client that never reads can hold.
+const LAST_ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_BUFFER: usize = 32 << 10;
 
 const SAFETY_HEADERS: [(&str, &str); 6] = [
@@ -140,10 +143,13 @@ async fn accept(listener: TcpListener, gate: Arc<Gate>, connections: usize) {
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_BUFFER)
             .keep_alive(keep_alive);
-        tokio::spawn(tokio::time::timeout(
-            CONNECTION_LIFETIME,
-            http.serve_connection(TokioIo::new(stream), service),
-        ));
+        let mut connection = Box::pin(http.serve_connection(TokioIo::new(stream), service));
+        tokio::spawn(async move {
+            if timeout(CONNECTION_AGE, &mut connection).await.is_err() {
+                connection.as_mut().graceful_shutdown();
+                let _ = timeout(LAST_ANSWER_TIMEOUT, connection).await;
+            }
+        });
     }
 }
 

@@ -97,6 +97,10 @@ fn causes(error: &dyn std::error::Error) -> String {
 }
 
 fn find_local(path: &Path) -> io::Result<Vec<Log>> {
+    // Spark takes `.inprogress` off the name when the application ends.
+    if path.extension().is_some_and(|extension| extension == "inprogress") && !path.exists() {
+        return find_local(&path.with_extension(""));
+    }
     let metadata = path.metadata()?;
     if metadata.is_dir() {
         return logs_among(file::list_directory(&path.components().collect::<std::path::PathBuf>())?);

@@ -92,16 +92,3 @@ fn metrics_of_every_plan_version_stay_tied_to_their_operators() {
     let mine = Accumulable { id: 7, name: "mine".into(), update: Some("[a]".into()), value: "3".into() };
     assert_eq!(stage.tasks[0].accumulables(), [mine]);
 }
-
-#[test]
-fn an_applications_own_redaction_pattern_applies_beside_the_default() {
-    let properties = json!({
-        "spark.redaction.regex": "(?i)pin", "spark.my.PIN": "1", "spark.x": "a TOKEN", "spark.executor.cores": "4",
-        "spark.hadoop.fs.azure.account.key.me.dfs.core.windows.net": "k",
-    });
-    let app =
-        read(&text(&[json!({"Event": "SparkListenerEnvironmentUpdate", "Spark Properties": properties})]));
-    let shown: Vec<_> =
-        app.environment.spark.iter().filter(|(_, value)| *value != REDACTED).map(|(key, _)| key).collect();
-    assert_eq!(shown, ["spark.executor.cores"]);
-}

@@ -152,32 +152,8 @@ fn one_bad_log_in_a_directory_hides_no_other() {
 }
 
 #[test]
-fn an_exported_log_keeps_its_events_and_loses_its_secrets() {
+fn a_running_log_is_still_found_after_spark_has_renamed_it() {
     let directory = tempfile::tempdir().unwrap();
-    let mut events = run(2);
-    let export = |events: &[serde_json::Value]| {
-        let path = directory.path().join("app-1.zstd");
-        write(&path, &compress("zstd", &text(events)));
-        let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-        find_logs(path.to_str().unwrap()).unwrap()[0].add_to_zip(&mut archive).unwrap();
-        let mut archive = archive.finish_into_readable().unwrap();
-        let mut entry = archive.by_index(0).unwrap();
-        let mut bytes = Vec::new();
-        std::io::Read::read_to_end(&mut entry, &mut bytes).unwrap();
-        (entry.name().to_owned(), bytes)
-    };
-    assert_eq!(export(&events), ("app-1.zstd".to_owned(), compress("zstd", &text(&events))));
-
-    let properties = json!({"a": "}", "spark.db.password": "hunter2", "spark.url": "s3a://k:hunter2@b", "spark.plain": "x"});
-    events.insert(1, json!({"Event": "SparkListenerEnvironmentUpdate", "Spark Properties": properties}));
-    events.push(sql(
-        "SQLAdaptiveExecutionUpdate",
-        json!({"physicalPlanDescription": "Scan\njdbc:x?password=hunter2&a=\"b\""}),
-    ));
-    let (name, exported) = export(&events);
-    assert_eq!(name, "app-1");
-    assert!(!String::from_utf8_lossy(&exported).contains("hunter2"));
-    let state = contents(&read(&text(&events)));
-    assert!(!state.contains("hunter2"));
-    assert_eq!(contents(&read(&exported)), state);
+    write(&directory.path().join("app-1.zstd"), &compress("zstd", &text(&run(1))));
+    assert!(read_path(&directory.path().join("app-1.zstd.inprogress")).is_complete());
 }

@@ -4,5 +4,6 @@ mod bad_input;
 mod counting;
 mod layouts;
 mod recording;
+mod secrets;
 mod shared;
 mod support;
