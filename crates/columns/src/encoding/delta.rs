@@ -58,6 +58,23 @@ pub(crate) fn encode<T: Integer>(values: &[T], out: &mut Vec<u8>) {
 
 /// Decodes at most `limit` values. Those of a 32-bit column are right in their low 32 bits.
 pub(crate) fn decode(bytes: &[u8], limit: usize) -> Decoded<Vec<i64>> {
+    decode_front(bytes, limit).map(|(values, _)| values)
+}
+
+/// Turns `DELTA_LENGTH_BYTE_ARRAY`, all the lengths and then all the bytes, into the plain encoding.
+pub(crate) fn strings_as_plain(bytes: &[u8], limit: usize) -> Decoded<Vec<u8>> {
+    let (lengths, used) = decode_front(bytes, limit)?;
+    let mut rest = bytes.get(used..).unwrap_or_default();
+    let mut plain = Vec::with_capacity(rest.len() + lengths.len() * size_of::<u32>());
+    for length in lengths {
+        plain.extend_from_slice(&(length as u32).to_le_bytes());
+        plain.extend_from_slice(rest.split_off(..length as u32 as usize).ok_or(CUT_SHORT)?);
+    }
+    Ok(plain)
+}
+
+/// Also returns how many bytes the values took.
+fn decode_front(bytes: &[u8], limit: usize) -> Decoded<(Vec<i64>, usize)> {
     let mut at = 0;
     let mut number = || read_varint(bytes, &mut at).map(|number| number.min(u32::MAX.into()) as usize);
     let (block, miniblocks, count) = (number()?, number()?, number()?);
@@ -80,5 +97,5 @@ pub(crate) fn decode(bytes: &[u8], limit: usize) -> Decoded<Vec<i64>> {
             }
         }
     }
-    Ok(values)
+    Ok((values, at))
 }

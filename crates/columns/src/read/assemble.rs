@@ -83,6 +83,7 @@ pub(super) fn is_readable(column: &FileColumn, group: &RowGroupMetaData) -> bool
         let known = |encoding| match encoding {
             Encoding::PLAIN | Encoding::RLE | Encoding::DELTA_BINARY_PACKED => true,
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => true,
+            Encoding::DELTA_LENGTH_BYTE_ARRAY | Encoding::BYTE_STREAM_SPLIT => true,
             // Spark lists this for levels that a column does not have.
             Encoding::BIT_PACKED => {
                 descriptor.max_rep_level() == 0

@@ -257,6 +257,14 @@ impl<'a> LeafReader<'a> {
             (Encoding::DELTA_BINARY_PACKED, Type::INT32) => {
                 plain(delta::decode(&values, count)?.iter().map(|&value| value as i32).collect())
             }
+            (Encoding::DELTA_LENGTH_BYTE_ARRAY, Type::BYTE_ARRAY) => {
+                plain(delta::strings_as_plain(&values, count)?)
+            }
+            (Encoding::BYTE_STREAM_SPLIT, Type::INT32 | Type::FLOAT) => plain(join_streams(&values, 4)?),
+            (Encoding::BYTE_STREAM_SPLIT, Type::INT64 | Type::DOUBLE) => plain(join_streams(&values, 8)?),
+            (Encoding::BYTE_STREAM_SPLIT, Type::FIXED_LEN_BYTE_ARRAY) => {
+                plain(join_streams(&values, self.column.type_length() as usize)?)
+            }
             _ => return Err(Malformed("a page is not in an encoding that the footer lists")),
         };
         Ok(())
@@ -271,6 +279,19 @@ fn plain<T: ArrowNativeType>(values: Vec<T>) -> PageValues {
         }
     }
     PageValues::Plain(Bytes::from_owner(Numbers(values)))
+}
+
+/// Turns `BYTE_STREAM_SPLIT`, all the first bytes, then all the second and so on, into the plain encoding.
+#[inline(always)]
+fn join_streams(streams: &[u8], width: usize) -> Decoded<Vec<u8>> {
+    if streams.len().checked_rem(width) != Some(0) {
+        return Err(Malformed("a page's byte streams differ in length"));
+    }
+    let mut joined = vec![0; streams.len()];
+    for (place, stream) in streams.chunks_exact(streams.len() / width).enumerate() {
+        joined.chunks_exact_mut(width).zip(stream).for_each(|(value, byte)| value[place] = *byte);
+    }
+    Ok(joined)
 }
 
 fn split(page: &mut Bytes, length: usize) -> Decoded<Bytes> {
