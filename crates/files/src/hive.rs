@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Schema};
 use percent_encoding::percent_decode_str;
 
 use crate::error::excerpt;
@@ -105,6 +105,14 @@ pub(crate) fn partition_values(
     Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
 }
 
+/// The digits of a number such as `1.0E7`, which Spark takes for a decimal since it has no fraction.
+fn whole_digits(number: &str) -> Option<u8> {
+    let (mantissa, exponent) = number.trim_start_matches('-').split_once(['e', 'E'])?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let exponent = exponent.parse::<usize>().ok().filter(|exponent| *exponent >= fraction.len())?;
+    u8::try_from(exponent.checked_add(whole.len())?).ok().filter(|digits| *digits <= DECIMAL128_MAX_PRECISION)
+}
+
 /// Spark infers no booleans from directories, and never widens a long to a double, which could round it.
 fn infer_type<'a>(values: impl Iterator<Item = &'a str>, spelling: &Spelling) -> DataType {
     let (mut widest, mut has_long) = (Guess::Null, false);
@@ -112,6 +120,7 @@ fn infer_type<'a>(values: impl Iterator<Item = &'a str>, spelling: &Spelling) ->
         let guess = match Guess::of(value, spelling) {
             Guess::Boolean => Guess::Text,
             Guess::Timestamp if value.contains('T') => Guess::Text,
+            Guess::Double => whole_digits(value).map_or(Guess::Double, Guess::Decimal),
             guess => guess,
         };
         has_long |= matches!(guess, Guess::Long | Guess::Decimal(_));
