@@ -149,14 +149,15 @@ impl Engine {
         self.recorder.state()
     }
 
-    /// Removes the shuffle and spill files now, for an exit that runs no destructors.
+    /// Removes the shuffle, spill and staged output files now, for an exit that runs no destructors.
     pub fn remove_temporary_files(&self) {
         self.scratch.remove_all();
+        spillgate_files::remove_staged_outputs();
     }
 
     /// Ends the application, and returns its event log if there is one.
     pub fn finish(&self) -> Result<Option<PathBuf>> {
-        self.remove_temporary_files();
+        self.scratch.remove_all();
         Ok(self.recorder.finish()?)
     }
 }

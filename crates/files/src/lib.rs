@@ -21,6 +21,6 @@ pub use format::Format;
 pub use hive::partition_directory;
 pub use listing::{DataFile, Listing, list, local_path};
 pub use options::Options;
-pub use output::{Output, OutputFile, SaveMode};
+pub use output::{Output, OutputFile, SaveMode, remove_staged_outputs};
 pub use read::{TextReader, TextSource};
 pub use write::{TableWriter, TextSink, TextWriter};

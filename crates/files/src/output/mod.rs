@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 pub use self::file::OutputFile;
+pub use self::staging::remove_staged_outputs;
 use self::staging::{Staging, exchange, lock};
 use crate::error::Context;
 use crate::listing::{local_path, names_in};

@@ -3,12 +3,13 @@
 //! Its owner holds a lock on it, which the kernel drops when the process dies. So one that can be
 //! locked is abandoned, and any run may clear it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use uuid::Uuid;
 
@@ -16,19 +17,22 @@ use crate::Result;
 use crate::error::Context;
 use crate::listing::names_in;
 
+const DATA: &str = "data";
 const PREFIX: &str = ".spillgate-staging-";
+
+/// This process's staging directories, each with the directories that had to be made to hold it, innermost first.
+static LIVE: Mutex<BTreeMap<PathBuf, Vec<PathBuf>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Debug)]
 pub(super) struct Staging {
     path: PathBuf,
-    /// The directories that had to be made to hold it, innermost first.
     new_parents: Vec<PathBuf>,
     _lock: File,
 }
 
 impl Staging {
     pub fn create(parent: &Path) -> Result<Self> {
-        let new_parents =
+        let new_parents: Vec<_> =
             parent.ancestors().take_while(|above| !above.exists()).map(Path::to_owned).collect();
         loop {
             let path = parent.join(format!("{PREFIX}{}", Uuid::new_v4()));
@@ -37,6 +41,7 @@ impl Staging {
             // Until it is locked, another run may take it for abandoned.
             match lock(&path, true) {
                 Ok(Some(lock)) => {
+                    LIVE.lock().insert(path.clone(), new_parents.clone());
                     let staging = Self { path, new_parents, _lock: lock };
                     fs::create_dir(staging.data()).context("create a directory in", parent)?;
                     return Ok(staging);
@@ -52,7 +57,7 @@ impl Staging {
 
     /// The directory that becomes the output. After a swap it holds the old output.
     pub fn data(&self) -> PathBuf {
-        self.path.join("data")
+        self.path.join(DATA)
     }
 
     /// The directories whose entries a commit changes.
@@ -70,10 +75,24 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        // What cannot be removed now, the next run clears. A parent that holds an output stays.
-        let _ = fs::remove_dir_all(&self.path);
-        let _ = self.new_parents.iter().try_for_each(fs::remove_dir);
+        remove(&self.path, &self.new_parents);
+        LIVE.lock().remove(&self.path);
     }
+}
+
+/// Aborts every output of this process, for an exit that runs no destructors.
+pub fn remove_staged_outputs() {
+    for (path, new_parents) in LIVE.try_lock().iter().flat_map(|live| live.iter()) {
+        // Moved first, so that a commit in progress cannot publish a directory that is half removed.
+        let _ = fs::rename(path.join(DATA), path.join("aborted"));
+        remove(path, new_parents);
+    }
+}
+
+/// What cannot be removed now, the next run clears. A parent that holds an output stays.
+fn remove(path: &Path, new_parents: &[PathBuf]) {
+    let _ = fs::remove_dir_all(path);
+    let _ = new_parents.iter().try_for_each(fs::remove_dir);
 }
 
 /// Removes the staging directories that dead runs left in `parent`, as far as we are allowed to.
