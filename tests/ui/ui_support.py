@@ -69,7 +69,8 @@ def free_port():
 def until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with suppress(OSError):
+        # While it starts, the History Server answers with a page instead of JSON.
+        with suppress(OSError, json.JSONDecodeError):
             if result := condition():
                 return result
         time.sleep(0.05)
