@@ -113,7 +113,8 @@ fn summary_metrics(view: &View, stage: &Stage, finding: Option<&Finding>) -> Mar
     });
     let spill_row = if stage.metrics.memory_bytes_spilled > 0 { "Spill (Memory)" } else { "Spill (Disk)" };
     let size_row = Measure::of_stage(stage).map(|measure| measure.name);
-    let has_marks = finding.is_some() && stage.metrics.spilled();
+    // A death by memory is decided by the failed attempts, which are not in this table.
+    let has_marks = finding.is_some_and(|finding| finding.failure.is_none());
     let decides = |row: &Row, column| {
         has_marks && matches!(column, 2 | 4) && (row.name == spill_row || Some(row.name) == size_row)
     };
@@ -131,6 +132,9 @@ fn summary_metrics(view: &View, stage: &Stage, finding: Option<&Finding>) -> Mar
                     @if !view.app.records_peak_memory { tr { th scope="row" { "Peak Execution Memory" } td.number.muted colspan="5" { "unknown: not in this log" } } }
                 }
             }))
+            @if stage.counts.failed > 0 {
+                p.notice { "As in Spark, this table leaves out " (count(stage.counts.failed, "failed attempt")) ". The list of tasks has every attempt." }
+            }
             @if let Some(finding) = finding.filter(|_| has_marks) {
                 p.muted {
                     mark { "◆" } " decides the verdict: did the median task spill, and is the largest task far larger than the median one?"
