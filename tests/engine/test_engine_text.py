@@ -1,0 +1,68 @@
+"""CSV, JSON and partitioned directories through the command line."""
+
+import gzip
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+from engine_data import assert_same, rows_of
+
+SAMPLE = """SELECT id, concat('line ', id, char(10), '"quoted", é') AS note, id / 8e0 AS amount,
+    nullif(id % 3, 0) AS n,
+    date_add(DATE '2024-01-01', CAST(id % 999 AS INT)) AS day FROM range(60000)"""
+SMALL_SPLITS = {"spark.sql.files.maxPartitionBytes": "300k"}
+
+
+@pytest.mark.parametrize("writer", ["DuckDB", "Polars", "pyarrow", "gzip"])
+def test_csv_with_line_breaks_in_quotes_is_split_between_records(engine, writer):
+    table, path = engine.run(SAMPLE).table(), engine.directory / "t.csv"
+    if writer == "DuckDB":
+        duckdb.from_arrow(table).write_csv(str(path))
+    elif writer == "Polars":
+        pl.DataFrame(table).write_csv(path, separator=";", line_terminator="\r\n", include_bom=True)
+    else:
+        pyarrow.csv.write_csv(table, path)
+    if writer == "gzip":
+        path.with_suffix(".csv.gz").write_bytes(gzip.compress(path.read_bytes(), 1))
+    engine.tables["t"] = path.with_suffix(".csv.gz") if writer == "gzip" else path
+    run = engine.run("SELECT * FROM t", conf=SMALL_SPLITS)
+    assert_same(rows_of(run.table()), rows_of(table))
+    assert (len(run.of_kind("SparkListenerTaskEnd")) > 1) == (writer != "gzip")
+
+
+@pytest.mark.parametrize("text_format", ["csv", "json"])
+def test_duckdb_reads_our_text_equal(engine, text_format):
+    files = [str(file) for file in engine.run(SAMPLE, f"--format={text_format}").files]
+    found = duckdb.sql(f"FROM read_{text_format}({files})").to_arrow_table()
+    assert_same(rows_of(found), rows_of(engine.run(SAMPLE).table()))
+
+
+def test_a_view_takes_sparks_options(engine):
+    path = engine.directory / "t.txt"
+    path.write_text("day|n\n01/02/2024|1\nbroken\n")
+    view = f"""CREATE TEMPORARY VIEW t USING csv OPTIONS (path '{path}', sep '|', header 'true',
+        inferSchema 'true', {{}}); SELECT * FROM t"""
+    assert "t.txt, line 3" in engine.error(view.format("dateFormat 'dd/MM/yyyy'"))
+    assert "datefromat" in engine.error(view.format("dateFromat 'dd/MM/yyyy'")).lower()
+    path.write_text("day|n\n01/02/2024|1\n02/02/2024\n")
+    assert engine.rows(view.format("dateFormat 'dd/MM/yyyy', mode 'DROPMALFORMED'")) == [
+        {"day": "2024-02-01", "n": 1}
+    ]
+
+
+def test_a_filter_on_a_partition_column_skips_the_other_files(engine):
+    engine.add("source", pa.table({"id": range(6), "city": ["Köln", "a/b", None] * 2}))
+    engine.tables["t"] = engine.run("SELECT * FROM source", "--partition-by=city", "--format=csv").output
+    assert engine.rows("SELECT * FROM t ORDER BY id") == engine.rows("SELECT * FROM source")
+    run = engine.run("SELECT id FROM t WHERE city = 'a/b' ORDER BY id")
+    assert run.table()["id"].to_pylist() == [1, 4]
+    assert engine.run("SELECT id FROM t WHERE city = 'a/b'").total("Input Metrics", "Records Read") == 2
+
+
+def test_printed_rows_and_errors_carry_no_terminal_escapes(engine):
+    engine.add("t", pa.table({"\x1b[31m": ["\x1b[2J"]}))
+    printed = engine.run("SELECT * FROM t", output=None)
+    assert "[2J" in printed.stdout and "\x1b" not in printed.stdout + printed.stderr
+    assert "\x1b" not in engine.error("SELECT CAST(v AS INT) AS n FROM t AS renamed(v)")
