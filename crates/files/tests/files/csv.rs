@@ -15,6 +15,8 @@ fn a_file_as_people_save_it_reads_like_the_clean_one() {
         ("bars", clean.replace(',', "|")),
         ("spaces after commas", clean.replace(',', ", ")),
         ("empty rows", clean.replace('\n', "\n\n,,,\n")),
+        ("closing separators", clean.replace('\n', ",\n")),
+        ("groups of columns", format!("Who,,What,\n{clean}")),
         ("title", format!("Sales\n\n{clean}")),
         ("padded title", format!("Sales report,,,\n,,,\n{clean}")),
         ("Excel's hint", format!("sep=;\n{}", clean.replace(',', ";"))),

@@ -79,6 +79,7 @@ impl CsvSource {
                 trim_start: options.take_flag("ignoreLeadingWhiteSpace")?.unwrap_or(false),
                 trim_end: options.take_flag("ignoreTrailingWhiteSpace")?.unwrap_or(false),
                 skip_bare_separators: detect,
+                closing_separator: false,
             },
             encoding: take_encoding(&mut options)?,
             null: options.take("nullValue").unwrap_or_default(),
@@ -146,7 +147,12 @@ impl CsvSource {
         let found = if survey.detect { find_header(&lines, spelling) } else { None };
         let names = match header.map_or(found, |header| header.then(|| found.unwrap_or(0))) {
             Some(index) => {
-                let names = column_names(&lines[index].fields, survey.detect);
+                let width = lines[index].fields.len();
+                let is_closed = |line: &Line| line.fields.len() == width && line.fields[width - 1].is_empty();
+                self.dialect.closing_separator =
+                    survey.detect && width > 1 && lines[index..].iter().all(is_closed);
+                let named = &lines[index].fields[..width - usize::from(self.dialect.closing_separator)];
+                let names = column_names(named, survey.detect);
                 self.header = Header::Names { names: names.clone(), below_title: survey.detect };
                 names
             }

@@ -94,9 +94,11 @@ pub(super) fn find_dialect(
     }
     // People who type a space after each separator do so in the header too.
     let lines = head(input, dialect, MAX_TITLE_RECORDS)?;
-    let is_spaced = |line: &Line| line.fields[1..].iter().all(|field| field.starts_with(' '));
-    let mut wide = lines.iter().filter(|line| line.fields.len() > 1).peekable();
-    dialect.trim_start |= wide.peek().is_some() && wide.all(is_spaced);
+    let (width, _) = usual_width(&lines);
+    let full: Vec<_> = lines.iter().filter(|line| width > 1 && line.fields.len() == width).collect();
+    let is_spaced = |line: &&Line| line.fields[1..].iter().all(|field| field.starts_with(' '));
+    dialect.trim_start |= full.first().is_some_and(is_spaced)
+        && 2 * full.iter().copied().filter(is_spaced).count() > full.len();
     Ok(())
 }
 
@@ -125,6 +127,18 @@ pub(super) fn find_header(lines: &[Line], spelling: &Spelling) -> Option<usize> 
     let is_title = |line: &Line| line.fields.len() < width || (width > 1 && filled(line) <= 1);
     let first = lines.iter().take(MAX_TITLE_RECORDS).position(|line| !is_title(line)).unwrap_or(0);
     let is_prose = |line: &Line| filled(line) <= 1 && line.fields[0].contains([' ', '=', '#']);
+    // A spreadsheet's merged cells, which name groups of columns, leave gaps in the row above the names.
+    let gaps = |index: usize| lines[index].fields.iter().skip(1).filter(|field| field.is_empty()).count();
+    let names = first + 1;
+    if names < lines.len()
+        && gaps(first) > 1
+        && gaps(names) == 0
+        && is_all_words(first)
+        && is_all_words(names)
+        && heads_values(names)
+    {
+        return Some(names);
+    }
     if first > 0 && is_all_words(first) && (heads_values(first) || lines[..first].iter().all(is_prose)) {
         return Some(first);
     }

@@ -17,6 +17,8 @@ pub(super) struct Dialect {
     pub trim_end: bool,
     /// Whether to skip a spreadsheet's empty rows, which hold nothing but separators.
     pub skip_bare_separators: bool,
+    /// Whether a separator at the end of a line only closes the last field.
+    pub closing_separator: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +88,10 @@ impl Tokens {
             if end == bytes.len() && !last {
                 break;
             }
-            let width = scanner.tokens.fields.len() - first_field;
+            let fields = &scanner.tokens.fields[first_field..];
+            let is_closed =
+                dialect.closing_separator && fields.len() > 1 && fields[fields.len() - 1].is_empty();
+            let width = fields.len() - usize::from(is_closed);
             if !is_comment && !dialect.is_blank(&bytes[start..end], width) {
                 scanner.tokens.records.push(Record {
                     text: start..end,
