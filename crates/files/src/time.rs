@@ -3,10 +3,10 @@
 
 use std::io::Write;
 
-use chrono::{Datelike, NaiveDate, NaiveDateTime, Timelike};
+use chrono::{NaiveDate, NaiveDateTime};
 pub(crate) use spillgate_time::Zone;
 pub(crate) use spillgate_time::pattern::Pattern;
-use spillgate_time::{MINUTE, SECOND};
+use spillgate_time::{DAY, MINUTE, SECOND, day_of};
 
 use crate::{Options, Result};
 
@@ -97,32 +97,45 @@ pub(crate) fn parse_timestamp(text: &str) -> Option<Written> {
     offset(text).filter(|_| text.is_empty()).map(|offset| (local, Some(offset)))
 }
 
-pub(crate) fn write_digits<const WIDTH: usize>(mut value: u32, out: &mut Vec<u8>) {
+pub(crate) fn padded<const WIDTH: usize>(mut value: u32) -> [u8; WIDTH] {
     let mut digits = [0; WIDTH];
     for digit in digits.iter_mut().rev() {
         (*digit, value) = (b'0' + (value % 10) as u8, value / 10);
     }
-    out.extend_from_slice(&digits);
+    digits
 }
 
-pub(crate) fn write_date(date: NaiveDate, out: &mut Vec<u8>) {
-    match date.year() {
-        year @ 0..=9999 => write_digits::<4>(year as u32, out),
-        year => drop(write!(out, "{year:+05}")),
-    }
-    for part in [date.month(), date.day()] {
-        out.push(b'-');
-        write_digits::<2>(part, out);
-    }
+/// Works in eras of 400 years whose years start in March, which puts each leap day last.
+fn year_month_day(days: i32) -> (i64, u32, u32) {
+    const DAYS_IN_ERA: i64 = 146_097;
+    const MARCH_OF_YEAR_0: i64 = -719_468;
+    let days = i64::from(days) - MARCH_OF_YEAR_0;
+    let (era, day) = (days.div_euclid(DAYS_IN_ERA), days.rem_euclid(DAYS_IN_ERA) as u32);
+    let year = (day - day / 1460 + day / 36_524 - day / 146_096) / 365;
+    let day = day - (365 * year + year / 4 - year / 100);
+    let month = (5 * day + 2) / 153;
+    (era * 400 + i64::from(year + month / 10), (month + 2) % 12 + 1, day - (153 * month + 2) / 5 + 1)
 }
 
-/// Writes a date, `between`, and the time down to whole seconds.
-pub(crate) fn write_seconds(time: NaiveDateTime, between: u8, out: &mut Vec<u8>) {
-    write_date(time.date(), out);
-    for (before, part) in [(between, time.hour()), (b':', time.minute()), (b':', time.second())] {
-        out.push(before);
-        write_digits::<2>(part, out);
+#[inline]
+pub(crate) fn write_date(days: i32, out: &mut Vec<u8>) {
+    let (year, month, day) = year_month_day(days);
+    match year {
+        0..=9999 => out.extend_from_slice(&padded::<4>(year as u32)),
+        _ => drop(write!(out, "{year:+05}")),
     }
+    let ([m0, m1], [d0, d1]) = (padded(month), padded(day));
+    out.extend_from_slice(&[b'-', m0, m1, b'-', d0, d1]);
+}
+
+/// Writes a wall time's date, `between`, and its time down to the decimal point.
+#[inline]
+pub(crate) fn write_seconds(wall: i64, between: u8, out: &mut Vec<u8>) {
+    write_date(day_of(wall), out);
+    let seconds = (wall.rem_euclid(DAY) / SECOND) as u32;
+    let ([h0, h1], [m0, m1], [s0, s1]) =
+        (padded(seconds / 3600), padded(seconds / 60 % 60), padded(seconds % 60));
+    out.extend_from_slice(&[between, h0, h1, b':', m0, m1, b':', s0, s1, b'.']);
 }
 
 /// Writes `Z`, `+05:30` or, for the local times of long ago, `+00:53:28`.

@@ -1,7 +1,7 @@
 //! CSV's separators and quotes.
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 
 use super::value::{Cells, Render, Style, push};
 use crate::{Error, Options, Result};
@@ -60,7 +60,9 @@ impl CsvFormat {
         let has_pattern = style.date.is_some() || style.timestamp.is_some() || style.timestamp_ntz.is_some();
         let mut columns = Vec::new();
         for array in arrays {
-            let is_bare = array.data_type().is_numeric() || (array.data_type().is_temporal() && !has_pattern);
+            let kind = array.data_type();
+            let is_bare =
+                kind.is_numeric() || kind == &DataType::Boolean || (kind.is_temporal() && !has_pattern);
             columns.push((Cells::new(array, style)?, !(is_usual && is_bare)));
         }
         let format = self.clone();

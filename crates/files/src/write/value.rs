@@ -8,11 +8,10 @@ use arrow::compute::cast;
 use arrow::datatypes::*;
 use arrow::util::display::array_value_to_string;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use chrono::{DateTime, NaiveDate, Timelike};
-use spillgate_time::DAY;
+use spillgate_time::{DAY, SECOND};
 
 use super::json;
-use crate::time::{Pattern, Zone, write_date, write_digits, write_offset, write_seconds};
+use crate::time::{Pattern, Zone, padded, write_date, write_offset, write_seconds};
 use crate::{Error, Result};
 
 /// Appends the value in a row, which must not be null.
@@ -165,10 +164,10 @@ fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
 }
 
 /// As Java writes it: `1.0`, `0.001`, `1.0E7`, `NaN`.
-fn write_float<T: ryu::Float + Into<f64> + std::fmt::UpperExp>(value: T, json: bool, out: &mut Vec<u8>) {
+fn write_float<T: zmij::Float + Into<f64> + std::fmt::UpperExp>(value: T, json: bool, out: &mut Vec<u8>) {
     let wide: f64 = value.into();
     if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
-        out.extend_from_slice(ryu::Buffer::new().format_finite(value).as_bytes());
+        out.extend_from_slice(zmij::Buffer::new().format_finite(value).as_bytes());
     } else if wide.is_finite() {
         let start = out.len();
         let _ = write!(out, "{value:E}");
@@ -211,13 +210,12 @@ fn write_binary(bytes: &[u8], json: bool, out: &mut Vec<u8>) {
     write_each(*b"[]", b" ", bytes, out, |byte, out| drop(write!(out, "{byte:02X}")));
 }
 
-/// A date or time beyond the calendar's 262,000 years is written as its number.
 fn dates(array: &ArrayRef, style: &Style) -> Render {
     let pattern = style.date.clone();
-    primitive::<Date32Type>(array, move |days, out| match (NaiveDate::from_epoch_days(days), &pattern) {
-        (Some(date), None) => write_date(date, out),
-        (Some(_), Some(pattern)) => write_pattern(pattern, i64::from(days) * DAY, &Zone::UTC, out),
-        (None, _) => write_integer(days, out),
+    primitive::<Date32Type>(array, move |days, out| {
+        if !write_pattern(&pattern, i64::from(days).saturating_mul(DAY), &Zone::UTC, out) {
+            write_date(days, out);
+        }
     })
 }
 
@@ -225,19 +223,16 @@ fn timestamps(array: &ArrayRef, zoned: bool, style: Style) -> Render {
     let (zone, pattern) =
         if zoned { (style.zone, style.timestamp) } else { (Zone::UTC, style.timestamp_ntz) };
     primitive::<TimestampMicrosecondType>(array, move |micros, out| {
-        let wall = zone.wall(micros);
-        let Some(time) = DateTime::from_timestamp_micros(wall) else { return write_integer(micros, out) };
-        if let Some(pattern) = &pattern {
-            return write_pattern(pattern, micros, &zone, out);
+        if write_pattern(&pattern, micros, &zone, out) {
+            return;
         }
-        let (local, display) = (time.naive_utc(), style.notation == Notation::Display);
-        write_seconds(local, if display { b' ' } else { b'T' }, out);
-        out.push(b'.');
-        match local.nanosecond() / 1000 {
+        let (wall, display) = (zone.wall(micros), style.notation == Notation::Display);
+        write_seconds(wall, if display { b' ' } else { b'T' }, out);
+        match wall.rem_euclid(SECOND) as u32 {
             fraction if display || (style.microseconds && fraction % 1000 != 0) => {
-                write_digits::<6>(fraction, out)
+                out.extend_from_slice(&padded::<6>(fraction))
             }
-            fraction => write_digits::<3>(fraction / 1000, out),
+            fraction => out.extend_from_slice(&padded::<3>(fraction / 1000)),
         }
         if display {
             while out.pop_if(|byte| *byte == b'0').is_some() {}
@@ -248,10 +243,13 @@ fn timestamps(array: &ArrayRef, zoned: bool, style: Style) -> Render {
     })
 }
 
-fn write_pattern(pattern: &Pattern, instant: i64, zone: &Zone, out: &mut Vec<u8>) {
-    let mut text = String::new();
-    pattern.format(&mut text, instant, zone).expect("the time is within the calendar");
-    out.extend_from_slice(text.as_bytes());
+/// Writes nothing if there is no pattern, or the time is beyond the 262,000 years that patterns reach.
+#[inline]
+fn write_pattern(pattern: &Option<Pattern>, instant: i64, zone: &Zone, out: &mut Vec<u8>) -> bool {
+    pattern.as_ref().is_some_and(|pattern| {
+        let mut text = String::new();
+        pattern.format(&mut text, instant, zone).map(|()| out.extend_from_slice(text.as_bytes())).is_ok()
+    })
 }
 
 fn write_each<T>(

@@ -170,6 +170,24 @@ fn defaults_are_sparks() {
 }
 
 #[test]
+fn floats_are_written_as_in_java() {
+    let values = [0.0, -0.0, 0.001, 9.9e-4, 100.0, 9_999_999.5, -1e21];
+    let batch =
+        RecordBatch::try_from_iter([("d", Arc::new(Float64Array::from(values.to_vec())) as ArrayRef)])
+            .unwrap();
+    let sink = TextSink::new(Csv, Options::default(), &batch.schema()).unwrap();
+    assert_eq!(
+        written(&sink, std::slice::from_ref(&batch)),
+        b"0.0\n-0.0\n0.001\n9.9E-4\n100.0\n9999999.5\n-1.0E21\n"
+    );
+    let floats = RecordBatch::try_from_iter([(
+        "d",
+        Arc::new(Float32Array::from(vec![0.001, 0.1, 9_999_999.0])) as ArrayRef,
+    )]);
+    assert_eq!(written(&sink, &[floats.unwrap()]), b"0.001\n0.1\n9999999.0\n");
+}
+
+#[test]
 fn a_table_lines_up_and_obeys_no_escape_in_its_data() {
     let batch = RecordBatch::try_from_iter([
         ("n", Arc::new(Int32Array::from(vec![Some(1), None])) as ArrayRef),
