@@ -152,9 +152,10 @@ impl PartialEq for Kernel {
 
 impl Eq for Kernel {}
 
+/// When DataFusion looks for common subexpressions, it compares functions' names and hashes only.
 impl Hash for Kernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
+        self.identity().hash(state);
     }
 }
 

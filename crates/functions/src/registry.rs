@@ -245,7 +245,7 @@ impl<'a> Args<'a> {
         return_type: DataType,
         evaluate: impl Fn(&Batch) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Kernel {
-        Kernel::new(self.name.trim_start_matches('$'), return_type, evaluate).lenient(self.is_try())
+        Kernel::new(self.name.trim_start_matches('$'), return_type, evaluate).detail(self.settings.zone.name()).lenient(self.is_try())
     }
 
     pub(crate) fn mismatch(&self, class: &'static str, problem: impl Display) -> Error {

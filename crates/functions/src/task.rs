@@ -26,5 +26,8 @@ pub(crate) fn partition() -> usize {
 
 /// Lends `expression` its state in this task, which starts as `initial`.
 pub(crate) fn with_state<T>(expression: u64, initial: u64, work: impl FnOnce(&mut u64) -> T) -> T {
-    TASK.with_borrow_mut(|task| work(task.states.entry(expression).or_insert(initial)))
+    let mut state = TASK.with_borrow(|task| task.states.get(&expression).copied().unwrap_or(initial));
+    let result = work(&mut state);
+    TASK.with_borrow_mut(|task| task.states.insert(expression, state));
+    result
 }

@@ -8,16 +8,16 @@ use crate::scalar::prelude::*;
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     function("row_number", 0..=0, |a| Ok(counted(a, row_number::row_number_udwf(), Vec::new()))),
-    function("rank", 0..=0, |a| {
-        a.label_as("RANK");
+    function("rank", 0..=MANY, |a| {
+        a.label("RANK()".into());
         Ok(counted(a, rank::rank_udwf(), Vec::new()))
     }),
-    function("dense_rank", 0..=0, |a| {
-        a.label_as("DENSE_RANK");
+    function("dense_rank", 0..=MANY, |a| {
+        a.label("DENSE_RANK()".into());
         Ok(counted(a, rank::dense_rank_udwf(), Vec::new()))
     }),
-    function("percent_rank", 0..=0, |a| {
-        a.label_as("PERCENT_RANK");
+    function("percent_rank", 0..=MANY, |a| {
+        a.label("PERCENT_RANK()".into());
         Ok(Typed::new(node(a, rank::percent_rank_udwf(), Vec::new()), Float64, false))
     }),
     function("cume_dist", 0..=0, |a| Ok(Typed::new(node(a, cume_dist::cume_dist_udwf(), Vec::new()), Float64, false))),

@@ -78,6 +78,8 @@ pub enum Node {
     Rename { input: PlanRef, names: Vec<(String, String)> },
     /// Drops every column of these names, and these columns; one that is absent is skipped.
     Drop { input: PlanRef, names: Vec<String>, columns: Vec<Expr> },
+    /// A view, which keeps the time zone that it was made in.
+    InZone { input: PlanRef, zone: String },
     /// A plan that goes on seeing the views that it was made with: see `Planner::pin`.
     Pinned { input: PlanRef, views: Views },
 }

@@ -20,7 +20,7 @@ struct Entry {
 /// What a plan computes, whichever DataFrame it is and wherever it was pinned.
 fn core(plan: &Plan) -> &Node {
     match &plan.node {
-        Node::Pinned { input, .. } => core(input),
+        Node::Pinned { input, .. } | Node::InZone { input, .. } => core(input),
         other => other,
     }
 }
@@ -61,7 +61,7 @@ impl Cache {
 
     /// Forgets a view that is gone, and all that read it.
     pub fn forget_view(&mut self, view: &PlanRef) {
-        let is_pinned = matches!(view.node, Node::Pinned { .. });
+        let is_pinned = matches!(&view.node, Node::InZone { input, .. } if matches!(input.node, Node::Pinned { .. }));
         self.0.retain(|entry| !Arc::ptr_eq(&entry.plan, view) && (is_pinned || !entry.views.iter().any(|read| Arc::ptr_eq(read, view))));
     }
 }

@@ -85,7 +85,7 @@ impl Planner {
     }
 
     fn resolving<T>(&self, work: impl FnOnce(&mut Resolver) -> Result<T>) -> Result<T> {
-        limits::with_stack(|| work(&mut Resolver::new(self, &self.settings.for_query())))
+        limits::with_stack(|| work(&mut Resolver::new(self, self.settings.for_query())))
     }
 
     /// Resolves and optimises a plan.
@@ -120,7 +120,7 @@ impl Planner {
             return Err(Error::analysis("TEMP_TABLE_OR_VIEW_ALREADY_EXISTS", message));
         }
         let mut trial = self.clone();
-        trial.name(name, plan);
+        trial.name(name, Node::InZone { input: plan, zone: self.settings.zone.name().into() }.plan());
         trial.schema(&Node::Table { name: vec![name.into()], at: None }.plan())?;
         *self = trial;
         Ok(())

@@ -59,6 +59,8 @@ fn list_strings(a: &mut Args) -> Result<Typed> {
     let texts = match a.within_group.take() {
         None => collect(text, a.distinct),
         Some((key, ascending)) => {
+            let order = if ascending { "ASC NULLS FIRST" } else { "DESC NULLS LAST" };
+            a.label(format!("{} WITHIN GROUP (ORDER BY {} {order})", a.spelled("listagg"), key.name));
             let pair = a.call("named_struct", [Typed::literal("key"), key, Typed::literal("text"), text])?;
             let texts = crate::extract(sorted(a, pair, ascending)?, Typed::literal("text"), a.settings)?;
             a.call("array_compact", [texts])?

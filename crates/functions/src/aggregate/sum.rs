@@ -7,7 +7,6 @@ use datafusion_functions_aggregate_common::aggregate::groups_accumulator::nulls:
 use num_traits::ops::overflowing::OverflowingAdd;
 
 use super::{DfResult, Kind, define};
-use crate::decimal;
 use crate::scalar::prelude::*;
 
 pub fn function(result: DataType) -> Arc<AggregateUDF> {
@@ -24,7 +23,7 @@ pub fn check_precision(batch: &Batch) -> Result<ArrayRef> {
     let sums = batch.inputs[0].as_primitive::<Decimal128Type>();
     let fitting = sums.null_if_overflow_precision(sums.precision()).with_data_type(sums.data_type().clone());
     if fitting.null_count() > sums.null_count() && !batch.lenient {
-        return Err(decimal::out_of_range("The sum", sums.precision().into(), sums.scale().into()));
+        return Err(overflow());
     }
     Ok(Arc::new(fitting))
 }

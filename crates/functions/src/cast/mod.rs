@@ -28,7 +28,10 @@ pub fn cast(mut value: Typed, to: &DataType, or_null: bool, settings: &Settings)
             value.type_sql(),
             to = types::sql(to)
         );
-        return Err(Error::analysis("DATATYPE_MISMATCH.CAST_WITHOUT_SUGGESTION", message));
+        return Err(match (from == Date32 && to.is_numeric(), from.is_numeric() && *to == Date32) {
+            (false, false) => Error::analysis("DATATYPE_MISMATCH.CAST_WITHOUT_SUGGESTION", message),
+            _ => Error::analysis("DATATYPE_MISMATCH.CAST_WITH_FUNC_SUGGESTION", message + " Use `unix_date` or `date_from_unix_date`."),
+        });
     }
     if types::is_interval(to) && from != Null {
         return Err(Error::unsupported("casts to intervals; multiply an interval literal instead"));
@@ -44,7 +47,7 @@ pub fn cast(mut value: Typed, to: &DataType, or_null: bool, settings: &Settings)
         Converter { zone: &zone, lenient: batch.lenient, units }.convert(&batch.inputs[0], &target)
     });
     let kernel = if *to == Utf8 || (from.is_numeric() && *to == Float64) { kernel.total() } else { kernel };
-    let kernel = kernel.detail(format_args!("{units:?}")).strict().lenient(or_null);
+    let kernel = kernel.detail(format_args!("{units:?} {}", settings.zone.name())).strict().lenient(or_null);
     Ok(kernel.call([value]).with_nullable(nullable).named(name))
 }
 
@@ -71,7 +74,8 @@ fn is_widening(from: &DataType, to: &DataType) -> bool {
 pub(crate) fn may_give_null(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from == to => false,
-        (Null, _) | (_, Utf8) | (Utf8, Binary) | (Timestamp(..), Date32) | (Date32, Timestamp(..)) => false,
+        (Null, _) | (_, Utf8) | (Utf8, Binary) => false,
+ (Timestamp(_, None), Date32) | (Date32, Timestamp(_, None)) => true,
         (Utf8, _) | (Float32 | Float64, Timestamp(..)) | (Timestamp(..), Int8 | Int16 | Int32) => true,
         (_, Decimal128(..)) => !is_widening(from, to) && *from != Boolean,
         _ => (from.is_floating() || matches!(from, Decimal128(..))) && to.is_integer(),

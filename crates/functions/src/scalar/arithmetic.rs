@@ -173,7 +173,12 @@ fn positive_remainder<N: ArrowNativeTypeOp>(a: N, b: N) -> N {
 
 fn integers<T: ArrowPrimitiveType<Native: num_traits::PrimInt>>(batch: &Batch, operator: Operator) -> Result<ArrayRef> {
     use num_traits::{CheckedAdd, CheckedDiv, CheckedMul, CheckedSub};
-    let (error, zero) = (&|by_zero| operator.error(by_zero), T::Native::ZERO);
+    let is_short = size_of::<T::Native>() < size_of::<i32>() && !operator.divides();
+    let error = &|by_zero| match operator.error(by_zero) {
+        error if is_short => Error { class: "BINARY_ARITHMETIC_OVERFLOW", ..error },
+        error => error,
+    };
+    let zero = T::Native::ZERO;
     Ok(Arc::new(match operator {
         Operator::Add => pairs::<T>(batch, |a, b| a.checked_add(&b), error),
         Operator::Subtract => pairs::<T>(batch, |a, b| a.checked_sub(&b), error),

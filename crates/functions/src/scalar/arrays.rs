@@ -427,9 +427,9 @@ fn zip(a: &mut Args) -> Result<Typed> {
     let mut fields = Vec::new();
     for index in 0..a.len() {
         let (element, value) = (list(a, index)?, &a.values[index]);
-        let name = match (&value.expr, crate::field_access(&value.expr)) {
+        let name = match (&value.expr, super::structs::field_name(&value.expr)) {
             (Expr::Column(_), _) => value.name.clone(),
-            (_, field) => field.map_or(index.to_string(), |(_, name, _)| name.into()),
+            (_, field) => field.map_or(index.to_string(), String::from),
         };
         fields.push(Field::new(name, element.data_type().clone(), true));
     }

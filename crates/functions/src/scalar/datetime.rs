@@ -31,10 +31,10 @@ pub const FUNCTIONS: &[Function] = &[
     function("current_timezone", 0..=0, |a| Ok(Typed::literal(a.settings.zone.name()))),
     function("to_date try_to_date", 1..=2, |a| {
         let parsed = if a.len() == 1 { a.get(0) } else { parse(a, &types::timestamp())? };
-        Ok(cast(parsed, &Date32, a.is_try(), a.settings)?.maybe_null())
+        cast(parsed, &Date32, a.is_try(), a.settings)
     }),
-    function("to_timestamp to_timestamp_ltz try_to_timestamp", 1..=2, |a| Ok(parse(a, &types::timestamp())?.maybe_null())),
-    function("to_timestamp_ntz", 1..=2, |a| Ok(parse(a, &types::TIMESTAMP_NTZ)?.maybe_null())),
+    function("to_timestamp to_timestamp_ltz try_to_timestamp", 1..=2, |a| parse(a, &types::timestamp())),
+    function("to_timestamp_ntz", 1..=2, |a| parse(a, &types::TIMESTAMP_NTZ)),
     function("unix_timestamp", 0..=2, unix_timestamp),
     function("to_unix_timestamp", 1..=2, unix_timestamp),
     function("date_format", 2..=2, format),
@@ -141,7 +141,7 @@ fn unix_timestamp(a: &mut Args) -> Result<Typed> {
     }
     a.default(1, DEFAULT_PATTERN);
     let at = parse(a, &types::timestamp())?;
- a.call("unix_seconds", [at])
+ a.call("div", [a.call("unix_micros", [at.clone()])?, Typed::literal(SECOND)]).map(|seconds| seconds.with_nullable(at.nullable))
 }
 
 fn count_since_1970(a: &mut Args, unit: i64) -> Result<Typed> {
@@ -153,7 +153,7 @@ fn instant_at(a: &mut Args, unit: i64) -> Result<Typed> {
 }
 
 fn out_of_bounds(value: String) -> Error {
-    Error::new(ErrorKind::DateTime, "DATETIME_FIELD_OUT_OF_BOUNDS.WITH_SUGGESTION", format!("{value} does not exist."))
+    Error::new(ErrorKind::DateTime, "DATETIME_FIELD_OUT_OF_BOUNDS.WITHOUT_SUGGESTION", format!("{value} does not exist."))
 }
 
 fn make_date(year: i32, month: i32, day: i32) -> Result<i32> {

@@ -90,6 +90,9 @@ pub(super) fn arithmetic(a: &mut Args, operator: Operator) -> Result<Typed> {
     let is_point = |data_type: &DataType| types::is_datetime(data_type) || matches!(data_type, Utf8 | Null);
     if left == Date32 && adds && (right.is_integer() || (right == Null && commutes)) {
         let name = if commutes { "date_add" } else { "date_sub" };
+        if a.is_try() {
+            return Ok(a.call(name, a.values.clone())?.maybe_null());
+        }
         a.label_as(name);
         return a.call(name, a.values.clone());
     }
@@ -173,7 +176,7 @@ fn between_intervals(a: &mut Args, operator: Operator) -> Result<Typed> {
             let sum = a.call(a.name, [amount(&left)?, amount(&right)?])?;
             Ok(interval(sum)?.with_units(Units::span(left.units, right.units)))
         }
-        Operator::Divide | Operator::WholeDivide if is_alike => a.call(a.name, [amount(&left)?, amount(&right)?]),
+        Operator::WholeDivide if is_alike => a.call(a.name, [amount(&left)?, amount(&right)?]),
         Operator::Multiply | Operator::Divide if !right.data_type.is_temporal() => {
             let factor = a.numeric(1)?;
             let amount = a.cast(amount(&left)?, if factor.data_type.is_floating() { &Float64 } else { &Decimal128(20, 0) })?;

@@ -72,8 +72,8 @@ fn compare(a: &mut Args, symbol: &str, operator: Operator) -> Result<Typed> {
         return Err(a.mismatch("DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES", problem));
     };
     a.require_order(&common)?;
-    let side = |index| Result::<_>::Ok(comparable(a.cast(a.get(index), &common)?).expr);
-    Ok(Typed::new(binary_expr(side(0)?, operator, side(1)?), Boolean, a.any_nullable()))
+    let (left, right) = (comparable(a.cast(a.get(0), &common)?), comparable(a.cast(a.get(1), &common)?));
+    Ok(Typed::new(binary_expr(left.expr, operator, right.expr), Boolean, left.nullable || right.nullable))
 }
 
 fn connect(a: &mut Args, word: &str, operator: Operator) -> Result<Typed> {

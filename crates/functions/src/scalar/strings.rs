@@ -43,6 +43,7 @@ pub const FUNCTIONS: &[Function] = &[
     function("space", 1..=1, |a| a.call("repeat", [Typed::literal(" "), a.get(0)])),
     function("reverse", 1..=1, |a| match a.data_type(0) {
         List(_) => a.call("$reverse_array", [a.get(0)]),
+        Binary => rows!(a, total |bytes: Bytes| -> Bytes { bytes.iter().rev().copied().collect::<Vec<_>>() }),
         _ => rows!(a, total |text: Text| -> Text { text.chars().rev().collect::<String>() }),
     }),
     function("replace", 2..=3, |a| {

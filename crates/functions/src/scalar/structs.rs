@@ -66,6 +66,12 @@ pub fn field_access(expr: &Expr) -> Option<(&Expr, &str, usize)> {
     }
 }
 
+/// The name of the field that `expr` takes from a struct, or from each struct of a list.
+pub(super) fn field_name(expr: &Expr) -> Option<&str> {
+    let (kernel, args) = Kernel::of(expr)?;
+    args.get(1).filter(|_| kernel.name().starts_with(GET_FIELD))?.as_literal()?.try_as_str()?
+}
+
 fn position(fields: &Fields, name: &str, settings: &Settings) -> Result<usize> {
     let mut found = fields.iter().enumerate().filter(|(_, field)| settings.same_name(field.name(), name));
     match (found.next(), found.next()) {
@@ -104,11 +110,12 @@ pub(super) fn project(list: Typed, index: usize) -> Typed {
     let parent = types::children(&list.data_type)[0];
     let field = types::children(parent.data_type())[index];
     let element = types::element(field.data_type().clone(), parent.is_nullable() || field.is_nullable());
+    let name = Typed::literal(field.name().as_str());
     let kernel = Kernel::new("get_fields", List(element.clone()), move |batch| {
         let list = batch.inputs[0].as_list::<i32>();
         Ok(Arc::new(lists::list(&element, list.offsets().clone(), child(list.values(), index)?, list.nulls().cloned())?))
     });
-    kernel.detail(index).strict().total().call([list])
+    kernel.detail(index).strict().total().call([list, name])
 }
 
 /// Sets the field at `path`, or drops it if there is no value.

@@ -142,6 +142,11 @@ impl Parser<'_> {
             "substring" | "substr" | "overlay" => &[",", "PLACING", "FROM", "FOR"],
             _ => &[","],
         };
+        match (lower.as_str(), self.is_any(&["IN", "FROM"])) {
+            ("position", true) => *name = "locate".into(),
+            ("substr", true) => *name = "substring".into(),
+            _ => {}
+        }
         while self.eat_any(separators).is_some() {
             args.push(self.argument()?);
         }

@@ -189,9 +189,8 @@ impl<'a> Resolver<'a> {
         let mut lists: Vec<Vec<Expr>> = Vec::new();
         let mut list_of_call = Vec::new();
         for (call, _) in &mut distinct {
-            let filter = call.params.filter.take();
-            let filtered = |arg: &Expr| filter.as_deref().map_or(Ok(arg.clone()), |filter| when(filter.clone(), arg.clone()).end());
-            let list = call.params.args.iter().map(filtered).collect::<Result<Vec<_>, _>>()?;
+            let list = filtered_arguments(call)?;
+            call.params.filter = None;
             list_of_call.push(lists.iter().position(|known| *known == list).unwrap_or(lists.len()));
             lists.extend((!lists.contains(&list)).then_some(list));
         }
@@ -236,6 +235,12 @@ impl<'a> Resolver<'a> {
         first_keys.extend(columns.into_iter().flatten().map(|value| value.expr));
         group_once(relation, first_keys, regular).map(|()| second)
     }
+}
+
+/// Arguments that are null where the call's filter fails. Every aggregate skips such rows.
+pub fn filtered_arguments(call: &AggregateFunction) -> Result<Vec<Expr>> {
+    let Some(filter) = call.params.filter.as_deref() else { return Ok(call.params.args.clone()) };
+    call.params.args.iter().map(|arg| Ok(when(filter.clone(), arg.clone()).end()?)).collect()
 }
 
 fn group_once(relation: &mut Relation, keys: Vec<Expr>, calls: Vec<Call>) -> Result<()> {

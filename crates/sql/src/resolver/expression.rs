@@ -54,14 +54,17 @@ impl Resolver<'_> {
             ast::Expr::Call(call) => self.function(call, false, scope).map_err(|error| error.at(call.at)),
             ast::Expr::Cast { expr, to, or_null } => {
                 let value = self.expression(expr, scope)?;
-                let name = format!("{}CAST({} AS {})", if *or_null { "TRY_" } else { "" }, value.name, types::sql(to));
+                let name = match to.is_nested() {
+                    true => value.name.clone(),
+                    false => format!("{}CAST({} AS {})", if *or_null { "TRY_" } else { "" }, value.name, types::sql(to)),
+                };
                 let to = if *or_null { all_nullable(to) } else { to.clone() };
-                Ok(cast(value, &to, *or_null, self.settings)?.named(name))
+                Ok(cast(value, &to, *or_null, &self.settings)?.named(name))
             }
-            ast::Expr::Extract { base, key } => extract(self.expression(base, scope)?, self.expression(key, scope)?, self.settings),
+            ast::Expr::Extract { base, key } => extract(self.expression(base, scope)?, self.expression(key, scope)?, &self.settings),
             ast::Expr::UpdateField { base, path, value } => {
                 let value = value.as_ref().map(|value| self.expression(value, scope)).transpose()?;
-                update_field(self.expression(base, scope)?, path, value, self.settings)
+                update_field(self.expression(base, scope)?, path, value, &self.settings)
             }
             ast::Expr::Window { function, spec } => self.window(function, spec, scope),
             ast::Expr::Subquery { plan, kind } => self.subquery(plan, kind, scope),
@@ -97,6 +100,9 @@ impl Resolver<'_> {
         if SPECIAL_FUNCTIONS.contains(&name.as_str()) {
             return self.grouping_function(&name, &call.args, scope);
         }
+        if let ("not" | "!", [ast::Expr::Subquery { plan, kind: ast::SubqueryKind::In(values) }]) = (name.as_str(), call.args.as_slice()) {
+            return self.membership(plan, values, true, scope);
+        }
         let (kind, function) = lookup(&name).ok_or_else(|| unknown_function(&name))?;
         let is_aggregate_call = kind == FunctionKind::Aggregate;
         if kind == FunctionKind::Window && !over_window {
@@ -111,7 +117,8 @@ impl Resolver<'_> {
         }
         let was_in_aggregate = scope.in_aggregate;
         scope.in_aggregate |= groups_rows;
-        let mut args = Args::new(&name, self.arguments(&name, &call.args, scope)?, self.settings);
+        let settings = self.settings.clone();
+ let mut args = Args::new(&name, self.arguments(&name, &call.args, scope)?, &settings);
         let filter = call.filter.as_ref().map(|filter| self.expression(filter, scope)).transpose()?;
         (args.distinct, args.ignore_nulls) = (call.distinct, call.ignore_nulls);
         args.within_group = match call.within_group.as_slice() {

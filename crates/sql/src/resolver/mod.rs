@@ -25,6 +25,7 @@ pub(crate) use expression::SPECIAL_FUNCTIONS;
 pub(crate) use generate::GENERATORS;
 pub(crate) use join::join_plans;
 pub(crate) use relation::{column, contains, project, replace};
+use spillgate_functions::time::Zone;
 use spillgate_functions::{Settings, Typed};
 
 use self::relation::{Attribute, Attributes, Relation};
@@ -38,7 +39,7 @@ const NAME_CHARS: usize = 32;
 
 pub(crate) struct Resolver<'a> {
     planner: &'a Planner,
-    settings: &'a Settings,
+    settings: Rc<Settings>,
     visible: Visible,
     /// Each DataFrame's output and depth, for each time that it occurs in the plan.
     frames: HashMap<i64, Vec<(Attributes, usize)>>,
@@ -63,7 +64,8 @@ struct Visible {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(planner: &'a Planner, settings: &'a Settings) -> Self {
+    pub fn new(planner: &'a Planner, settings: Settings) -> Self {
+ let settings = Rc::new(settings);
         let visible = Visible { views: planner.views.clone(), ..Visible::default() };
         let (frames, views_read, open_views) = Default::default();
         Self { planner, settings, visible, frames, views_read, open_views, next_id: 0, depth: 0, expression_depth: 0, nodes: 0 }
@@ -162,6 +164,11 @@ impl<'a> Resolver<'a> {
             Node::WithColumns { input, columns } => self.with_columns(input, columns),
             Node::Rename { input, names } => self.rename(input, names),
             Node::Drop { input, names, columns } => self.drop(input, names, columns),
+            Node::InZone { input, zone } => {
+                let settings = Settings { zone: Zone::parse(zone)?, ..Settings::clone(&self.settings) };
+                let before = std::mem::replace(&mut self.settings, Rc::new(settings));
+                self.resolve(input).inspect(|_| self.settings = before)
+            }
             Node::Pinned { input, views } => {
                 self.seeing(Visible { views: views.clone(), ..Visible::default() }, |resolver| resolver.resolve(input))
             }
@@ -199,11 +206,11 @@ impl<'a> Resolver<'a> {
     }
 
     fn call(&self, name: &str, args: impl IntoIterator<Item = Typed>) -> Result<Typed> {
-        spillgate_functions::call(name, args, self.settings)
+        spillgate_functions::call(name, args, &self.settings)
     }
 
     fn cast(&self, value: Typed, to: &arrow::datatypes::DataType) -> Result<Typed> {
-        spillgate_functions::cast::cast(value, to, false, self.settings)
+        spillgate_functions::cast::cast(value, to, false, &self.settings)
     }
 
     fn same(&self, a: &str, b: &str) -> bool {

@@ -38,8 +38,10 @@ impl Resolver<'_> {
         let mut relation = self.resolve(input)?;
         let mut output = relation.columns.clone();
         for (old, new) in names {
-            for column in output.iter_mut().filter(|column| self.settings.same_name(column.name(), old)) {
-                *column = self.attribute(column.value.clone().named(new));
+            for column in &mut output {
+                if self.same(column.name(), old) {
+                    *column = self.attribute(column.value.clone().named(new));
+                }
             }
         }
         relation.select(output);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use arrow::datatypes::DataType;
-use spillgate_functions::{Typed, extract, field, update_field};
+use spillgate_functions::{Typed, extract, field, types, update_field};
 
 use super::Resolver;
 use super::relation::{Attribute, Attributes, Relation};
@@ -136,7 +136,7 @@ impl Resolver<'_> {
         if let Some((column, fields)) = self.find(name, plan_id, scope)? {
             let is_parameter = scope.parameters.iter().any(|parameter| parameter.id == column.id);
             let value = column.value.clone().named(if is_parameter { "namedlambdavariable()" } else { &name[name.len() - fields.len() - 1] });
-            return fields.iter().try_fold(value, |value, field| extract(value, Typed::literal(field.as_str()), self.settings));
+            return fields.iter().try_fold(value, |value, field| extract(value, Typed::literal(field.as_str()), &self.settings));
         }
         let is_in_frame = |id| self.frames.get(&id).is_none_or(|frames| matches!(self.find_among(&frames[0].0, name, false), Ok(Some(_))));
         match name {
@@ -179,7 +179,11 @@ impl Resolver<'_> {
             if fields.is_empty() {
                 columns.remove(index);
             } else {
-                columns[index] = self.attribute(update_field(column.value.clone(), fields, None, self.settings)?.named(column.name()));
+                // Spark builds a new struct, which is never null.
+                let rest = update_field(column.value.clone(), fields, None, &self.settings)?;
+                let kept = types::children(&rest.data_type).into_iter().enumerate();
+                let kept = kept.flat_map(|(at, each)| [Typed::literal(each.name().as_str()), field(rest.clone(), at)]);
+                columns[index] = self.attribute(self.call("named_struct", kept)?.named(column.name()));
             }
         }
         Ok(Some(columns))

@@ -110,7 +110,12 @@ impl Resolver<'_> {
         };
         match item {
             Some(Item::Column(column)) => Ok(vec![column.value.clone()]),
-            Some(Item::Written(expr)) => Ok(vec![self.expression(expr, scope)?]),
+            Some(Item::Written(expr)) => match self.expression(expr, scope)? {
+                value if matches!(key, ast::Expr::Literal(_)) && contains(&value.expr, is_aggregate) => {
+                    Err(Error::analysis("GROUP_BY_POS_AGGREGATE", format!("Cannot group by \"{}\", which is an aggregate.", value.name)))
+                }
+                value => Ok(vec![value]),
+            },
             None => self.expressions(std::slice::from_ref(key), scope),
         }
     }

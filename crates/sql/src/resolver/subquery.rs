@@ -9,9 +9,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion_common::{Column, JoinType, ScalarValue};
+use datafusion_common::{Column, JoinType};
 use datafusion_expr::utils::conjunction;
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Subquery, binary_expr, lit, when};
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Subquery, binary_expr};
 use spillgate_functions::Typed;
 
 use super::join::join_plans;
@@ -73,7 +73,7 @@ impl Resolver<'_> {
                 let relation = self.settled_query(plan, scope.input.clone())?;
                 Ok(self.mark(relation, Vec::new(), scope)?.named("exists()"))
             }
-            SubqueryKind::In(values) => self.membership(plan, values, scope),
+            SubqueryKind::In(values) => self.membership(plan, values, false, scope),
         }
     }
 
@@ -128,25 +128,14 @@ impl Resolver<'_> {
         Ok((relation, values, equalities))
     }
 
-    /// `IN` as a value: it is null if nothing matches but a null might have.
-    fn membership(&mut self, plan: &Plan, values: &[ast::Expr], scope: &mut Scope) -> Result<Typed> {
+    /// `IN` or `NOT IN` as a value. As in Spark, it is false where the standard has null.
+    pub(super) fn membership(&mut self, plan: &Plan, values: &[ast::Expr], negated: bool, scope: &mut Scope) -> Result<Typed> {
         let (relation, values, equalities) = self.compared(plan, values, scope)?;
-        let name = format!("({} IN (listquery()))", values.iter().map(|value| value.name.as_str()).collect::<Vec<_>>().join(", "));
-        let found = self.mark(relation.clone(), equalities.iter().map(|equal| equal.expr.clone()).collect(), scope)?;
-        if equalities.iter().all(|equal| !equal.nullable) {
-            return Ok(found.named(name));
-        }
-        let unknown = match values.as_slice() {
-            [value] if relation.correlated.is_empty() => {
-                let has_null = self.call("bool_or", [self.call("isnull", [relation.columns[0].value.clone()])?])?;
-                let (summary, has_null) = self.aggregate_all(relation, has_null)?;
-                let has_null = uncorrelated(summary, has_null)?.expr;
-                when(value.expr.clone().is_null(), has_null.clone().is_not_null()).otherwise(has_null)?
-            }
-            _ => self.mark(relation, equalities.into_iter().map(might_hold).collect(), scope)?.expr,
-        };
-        let expr = when(found.expr, lit(true)).when(unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(false))?;
-        Ok(Typed::new(expr, DataType::Boolean, true).named(name))
+        let names: Vec<_> = values.iter().map(|value| value.name.as_str()).collect();
+        let nullable = equalities.iter().any(|equal| equal.nullable);
+        let conditions = equalities.into_iter().map(|equal| if negated { might_hold(equal) } else { equal.expr });
+        let found = self.mark(relation, conditions.collect(), scope)?.with_nullable(nullable).named(format!("({} IN (listquery()))", names.join(", ")));
+        if negated { self.call("not", [found]) } else { Ok(found) }
     }
 
     /// The semi or anti join that applies a condition, if it is `[NOT] EXISTS` or `[NOT] IN` and no more.

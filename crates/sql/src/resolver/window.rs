@@ -7,6 +7,7 @@ use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, SortExpr, Window, Window
 use spillgate_functions::{FunctionKind, Typed, lookup, types};
 
 use super::Resolver;
+use super::aggregate::filtered_arguments;
 use super::arrange::require_order;
 use super::expression::is_window;
 use super::relation::{Relation, column, contains, replace};
@@ -28,7 +29,7 @@ impl Resolver<'_> {
         };
         let name = call.name.to_lowercase();
         if kind == FunctionKind::Window && spec.order_by.is_empty() {
-            return Err(Error::analysis("WINDOW_FUNCTION_WITHOUT_ORDER", format!("`{name}` needs a window with ORDER BY.")).at(call.at));
+            return Err(Error::analysis("WINDOW_FUNCTION_FRAME_NOT_ORDERED", format!("`{name}` needs a window with ORDER BY.")).at(call.at));
         }
         if call.distinct {
             return Err(Error::analysis("DISTINCT_WINDOW_FUNCTION_UNSUPPORTED", "A window function cannot be DISTINCT.").at(call.at));
@@ -37,16 +38,18 @@ impl Resolver<'_> {
         let partition_by = self.expressions(&spec.partition_by, scope)?;
         let mut order_by = spec.order_by.iter().map(|key| self.expression(&key.expr, scope)).collect::<Result<Vec<_>>>()?;
         partition_by.iter().chain(&order_by).try_for_each(require_order)?;
-        let (frame, frame_name) = self.frame(spec, &name, kind, &mut order_by)?;
+        let (frame, mut frame_name) = self.frame(spec, &name, kind, &mut order_by)?;
+        if let "lag" | "lead" = name.as_str() {
+            let offset = call.args.get(1).map_or(Ok(Some(1)), |offset| self.constant_long(offset))?.unwrap_or(0);
+            frame_name = format!("ROWS BETWEEN {0} FOLLOWING AND {0} FOLLOWING", if name == "lag" { -offset } else { offset });
+        }
         let label = format!("{} OVER ({}{frame_name})", result.name, spec_name(&partition_by, &order_by, spec));
         let order_by: Vec<_> = order_by.into_iter().zip(&spec.order_by).map(|(value, key)| SortExpr::new(value.expr, key.ascending, key.nulls_first)).collect();
         let expr = replace(result.expr.clone(), |node| {
             let mut call = match node {
                 Expr::WindowFunction(call) => call.as_ref().clone(),
                 Expr::AggregateFunction(aggregate) if kind == FunctionKind::Aggregate => {
-                    let mut call = WindowFunction::new(aggregate.func.clone(), aggregate.params.args.clone());
-                    call.params.filter = aggregate.params.filter.clone();
-                    call
+                    WindowFunction::new(aggregate.func.clone(), filtered_arguments(aggregate)?)
                 }
                 _ => return Ok(None),
             };
@@ -99,6 +102,16 @@ impl Resolver<'_> {
         };
         let (start, start_name) = self.bound(&frame.start, "PRECEDING", key.as_ref())?;
         let (end, end_name) = self.bound(&frame.end, "FOLLOWING", key.as_ref())?;
+        let is_reversed = match (&start, &end) {
+            _ if start.is_unbounded() || end.is_unbounded() => false,
+            (WindowFrameBound::Following(first), WindowFrameBound::Following(last)) => first > last,
+            (WindowFrameBound::Preceding(first), WindowFrameBound::Preceding(last)) => first < last,
+            (WindowFrameBound::Following(_), WindowFrameBound::Preceding(_)) => true,
+            _ => false,
+        };
+        if is_reversed {
+            return Err(bad_frame("DATATYPE_MISMATCH.SPECIFIED_WINDOW_FRAME_WRONG_COMPARISON", "it ends before it starts"));
+        }
         if let Some(key) = key {
             order_by[0] = self.measured(key)?;
         }
@@ -130,7 +143,7 @@ impl Resolver<'_> {
             Bound::Following(expr) => (expr, false),
         };
         let offset = self.standalone(expr)?;
-        let name = if before { format!("(- {}) FOLLOWING", offset.name) } else { format!("{} FOLLOWING", offset.name) };
+        let name = format!("{} {}", offset.name, if before { "PRECEDING" } else { "FOLLOWING" });
         let offset = match (key.map(|key| &key.data_type), &offset.data_type) {
             (Some(DataType::Date32 | DataType::Timestamp(..)), &types::DAY_TIME) => self.call("$amount", [offset])?,
             (Some(_), &types::YEAR_MONTH | &types::CALENDAR) => return Err(Error::unsupported("a window's range in months")),

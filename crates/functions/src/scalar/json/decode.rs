@@ -91,7 +91,7 @@ impl Decoder {
 /// The text to cast, if Spark reads this kind of value as this type.
 fn spelling<'a>(value: Json<'a>, to: &DataType) -> Option<Cow<'a, str>> {
     match to {
-        Utf8 => Some(value.string().unwrap_or(value.0.into())),
+        Utf8 => Some(value.text()),
         Boolean => matches!(value.0, "true" | "false").then(|| value.0.into()),
         _ if to.is_integer() => value.is_whole().then(|| value.0.into()),
         _ if to.is_numeric() && value.is_number() => Some(value.0.into()),
