@@ -62,11 +62,16 @@ pub fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
         (Map(..), Map(..)) => {
             let ((key_a, value_a), (key_b, value_b)) = (types::map_fields(a)?, types::map_fields(b)?);
             let value = wider_field(value_a, value_b)?;
-            types::map(wider(key_a.data_type(), key_b.data_type())?, value.data_type().clone(), value.is_nullable())
+            types::map(
+                wider(key_a.data_type(), key_b.data_type())?,
+                value.data_type().clone(),
+                value.is_nullable(),
+            )
         }
         (Struct(a), Struct(b)) if a.len() == b.len() => {
             let pairs = a.iter().zip(b);
-            let fields = pairs.map(|(a, b)| wider_field(a, b).filter(|_| a.name().eq_ignore_ascii_case(b.name())));
+            let fields =
+                pairs.map(|(a, b)| wider_field(a, b).filter(|_| a.name().eq_ignore_ascii_case(b.name())));
             Struct(fields.collect::<Option<Fields>>()?)
         }
         _ => return None,
@@ -86,7 +91,9 @@ pub fn with_names_of(from: &DataType, like: &DataType) -> DataType {
     };
     match (from, like) {
         (List(a), List(b)) => List(renamed(a, b).into()),
-        (Struct(a), Struct(b)) if a.len() == b.len() => Struct(a.iter().zip(b).map(|(a, b)| renamed(a, b)).collect()),
+        (Struct(a), Struct(b)) if a.len() == b.len() => {
+            Struct(a.iter().zip(b).map(|(a, b)| renamed(a, b)).collect())
+        }
         _ => from.clone(),
     }
 }

@@ -96,7 +96,8 @@ pub fn parse(text: &str, scale: i32) -> Option<Option<i128>> {
     let padding = kept.saturating_sub(whole.len() + fraction.len()).min(POWERS.len()) as i32;
     let push = |value: i128, byte: u8| value.checked_mul(10)?.checked_add((byte - b'0').into());
     let value = digits.by_ref().take(kept).try_fold(0, push).and_then(|value| rescale(value, padding));
-    let rounded = value.and_then(|value| value.checked_add(digits.next().is_some_and(|next| next >= b'5').into()));
+    let rounded =
+        value.and_then(|value| value.checked_add(digits.next().is_some_and(|next| next >= b'5').into()));
     Some(rounded.map(|value| if mantissa.starts_with('-') { -value } else { value }))
 }
 

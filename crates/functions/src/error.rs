@@ -59,7 +59,11 @@ impl Error {
 
     /// Refuses something that Spark has, by name.
     pub fn unsupported(what: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Unsupported, "UNSUPPORTED_FEATURE", format!("spillgate does not support {what}."))
+        Self::new(
+            ErrorKind::Unsupported,
+            "UNSUPPORTED_FEATURE",
+            format!("spillgate does not support {what}."),
+        )
     }
 
     /// Gives the error a position, unless it has a closer one.

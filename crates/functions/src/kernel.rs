@@ -9,7 +9,9 @@ use arrow::compute::take;
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_expr::expr::ScalarFunction;
-use datafusion_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit};
+use datafusion_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+};
 
 use crate::{Result, Typed};
 
@@ -109,12 +111,16 @@ impl Kernel {
     /// The result is nullable if an argument is.
     pub(crate) fn call(self, args: impl IntoIterator<Item = Typed>) -> Typed {
         let mut nullable = self.lenient;
-        let args: Vec<Expr> = args.into_iter().inspect(|arg| nullable |= arg.nullable).map(|arg| arg.expr).collect();
+        let args: Vec<Expr> =
+            args.into_iter().inspect(|arg| nullable |= arg.nullable).map(|arg| arg.expr).collect();
         let return_type = self.return_type.clone();
-        let literals: Option<Vec<_>> = args.iter().map(|arg| arg.as_literal().cloned().map(Into::into)).collect();
+        let literals: Option<Vec<_>> =
+            args.iter().map(|arg| arg.as_literal().cloned().map(Into::into)).collect();
         let expr = match literals.filter(|_| !self.is_volatile()).map(|values| self.run(values, 1)) {
             Some(Ok(ColumnarValue::Scalar(value))) => lit(value),
-            _ => Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new(ScalarUDF::new_from_impl(self)), args)),
+            _ => {
+                Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new(ScalarUDF::new_from_impl(self)), args))
+            }
         };
         Typed::new(expr, return_type, nullable)
     }

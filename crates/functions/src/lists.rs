@@ -18,7 +18,9 @@ pub fn range(offsets: &OffsetBuffer<i32>, row: usize) -> Range<usize> {
 
 /// A map as a list of its entries. A list is left as it is.
 pub fn entries(array: &ArrayRef) -> ArrayRef {
-    let (Some(map), DataType::Map(field, _)) = (array.as_map_opt(), array.data_type()) else { return array.clone() };
+    let (Some(map), DataType::Map(field, _)) = (array.as_map_opt(), array.data_type()) else {
+        return array.clone();
+    };
     let values = Arc::new(map.entries().clone());
     Arc::new(ListArray::new(field.clone(), map.offsets().clone(), values, map.nulls().cloned()))
 }
@@ -30,7 +32,13 @@ pub fn map_of(list: &ListArray, to: &DataType) -> Result<ArrayRef> {
     };
     let columns = list.values().as_struct().columns().to_vec();
     let entries = StructArray::try_new(vec![key.clone(), value.clone()].into(), columns, None)?;
-    Ok(Arc::new(MapArray::try_new(field.clone(), list.offsets().clone(), entries, list.nulls().cloned(), *sorted)?))
+    Ok(Arc::new(MapArray::try_new(
+        field.clone(),
+        list.offsets().clone(),
+        entries,
+        list.nulls().cloned(),
+        *sorted,
+    )?))
 }
 
 /// A list or map as a list that holds only the elements of its own rows that are not null.
@@ -38,7 +46,8 @@ pub fn compact(array: &ArrayRef) -> Result<ListArray> {
     let array = entries(array);
     let list = array.as_list::<i32>();
     let offsets = list.offsets();
-    let hidden = list.null_count() > 0 && (0..list.len()).any(|row| list.is_null(row) && list.value_length(row) > 0);
+    let hidden =
+        list.null_count() > 0 && (0..list.len()).any(|row| list.is_null(row) && list.value_length(row) > 0);
     if !hidden && offsets[0] == 0 && offsets[list.len()] as usize == list.values().len() {
         return Ok(list.clone());
     }
@@ -75,7 +84,8 @@ pub fn canonical(array: &ArrayRef) -> Result<ArrayRef> {
         }
         nested if types::contains(nested, &DataType::is_floating) => {
             let data = array.to_data();
-            let children = data.child_data().iter().map(|child| Ok(canonical(&make_array(child.clone()))?.to_data()));
+            let children =
+                data.child_data().iter().map(|child| Ok(canonical(&make_array(child.clone()))?.to_data()));
             let children = children.collect::<Result<Vec<_>>>()?;
             make_array(data.into_builder().child_data(children).build()?)
         }
@@ -137,6 +147,11 @@ impl Picks {
     }
 }
 
-pub fn list(element: &FieldRef, offsets: OffsetBuffer<i32>, values: ArrayRef, nulls: Option<NullBuffer>) -> Result<ListArray> {
+pub fn list(
+    element: &FieldRef,
+    offsets: OffsetBuffer<i32>,
+    values: ArrayRef,
+    nulls: Option<NullBuffer>,
+) -> Result<ListArray> {
     Ok(ListArray::try_new(element.clone(), offsets, values, nulls)?)
 }

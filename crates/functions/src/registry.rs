@@ -13,6 +13,15 @@ use crate::{Error, Kernel, Result, Settings, Typed, aggregate, coerce, scalar, t
 /// No limit on the number of arguments.
 pub(crate) const MANY: usize = usize::MAX;
 
+/// Numbers of arguments that Spark takes and we do not, for the functions with these in their names.
+const OTHER_FORMS: [(&str, RangeInclusive<usize>); 5] = [
+    ("instr", 4..=4),
+    ("max_by", 3..=3),
+    ("min_by", 3..=3),
+    ("schema_of_json", 2..=2),
+    ("make_timestamp", 1..=3),
+];
+
 pub struct Function {
     /// Separated by spaces. A name that begins with `try_` gives null where the others fail.
     names: &'static str,
@@ -47,7 +56,8 @@ fn groups() -> impl Iterator<Item = (&'static str, FunctionKind, &'static [Funct
 
 /// Every function's group and name, less those that only the planner calls.
 pub fn catalog() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let all = groups().flat_map(|(title, _, group)| group.iter().map(move |function| (title, function.names)));
+    let all =
+        groups().flat_map(|(title, _, group)| group.iter().map(move |function| (title, function.names)));
     all.flat_map(|(title, names)| names.split(' ').map(move |name| (title, name)))
         .filter(|(_, name)| !name.starts_with('$'))
 }
@@ -56,7 +66,8 @@ pub fn catalog() -> impl Iterator<Item = (&'static str, &'static str)> {
 pub fn lookup(name: &str) -> Option<(FunctionKind, &'static Function)> {
     static INDEX: std::sync::LazyLock<std::collections::HashMap<&str, (FunctionKind, &Function)>> =
         std::sync::LazyLock::new(|| {
-            let all = groups().flat_map(|(_, kind, group)| group.iter().map(move |function| (kind, function)));
+            let all =
+                groups().flat_map(|(_, kind, group)| group.iter().map(move |function| (kind, function)));
             all.flat_map(|entry| entry.1.names.split(' ').map(move |name| (name, entry))).collect()
         });
     INDEX.get(name).copied()
@@ -64,7 +75,8 @@ pub fn lookup(name: &str) -> Option<(FunctionKind, &'static Function)> {
 
 /// Calls a function that is known to exist.
 pub fn call(name: &str, values: impl IntoIterator<Item = Typed>, settings: &Settings) -> Result<Typed> {
-    let (_, function) = lookup(name).ok_or_else(|| Error::unsupported(format_args!("the function `{name}`")))?;
+    let (_, function) =
+        lookup(name).ok_or_else(|| Error::unsupported(format_args!("the function `{name}`")))?;
     function.call(Args::new(name, values.into_iter().collect(), settings))
 }
 
@@ -87,6 +99,9 @@ pub struct Args<'a> {
 
 impl Function {
     pub fn call(&self, mut args: Args) -> Result<Typed> {
+        if OTHER_FORMS.iter().any(|(name, counts)| args.name.contains(name) && counts.contains(&args.len())) {
+            return Err(Error::unsupported(format_args!("`{}` with {} arguments", args.name, args.len())));
+        }
         if !self.arity.contains(&args.len()) {
             return Err(args.wrong_count(match (*self.arity.start(), *self.arity.end()) {
                 (least, MANY) => format!("at least {least}"),
@@ -245,7 +260,9 @@ impl<'a> Args<'a> {
         return_type: DataType,
         evaluate: impl Fn(&Batch) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Kernel {
-        Kernel::new(self.name.trim_start_matches('$'), return_type, evaluate).detail(self.settings.zone.name()).lenient(self.is_try())
+        Kernel::new(self.name.trim_start_matches('$'), return_type, evaluate)
+            .detail(self.settings.zone.name())
+            .lenient(self.is_try())
     }
 
     pub(crate) fn mismatch(&self, class: &'static str, problem: impl Display) -> Error {

@@ -96,7 +96,8 @@ impl Typed {
         }
         let varies = |expr: &Expr| {
             use Expr::*;
-            let reads_rows = matches!(expr, Column(_) | ScalarSubquery(_) | AggregateFunction(_) | WindowFunction(_));
+            let reads_rows =
+                matches!(expr, Column(_) | ScalarSubquery(_) | AggregateFunction(_) | WindowFunction(_));
             Ok(reads_rows || expr.is_volatile_node())
         };
         if self.expr.exists(varies)? {
@@ -117,7 +118,10 @@ impl Compiled {
     pub fn new(expr: &Expr, fields: Vec<Field>) -> Result<Self> {
         let schema = Arc::new(Schema::new(fields));
         let names = DFSchema::try_from(schema.clone())?;
-        Ok(Self { expr: create_physical_expr(expr, &names, &ExecutionProps::new(), &Default::default())?, schema })
+        Ok(Self {
+            expr: create_physical_expr(expr, &names, &ExecutionProps::new(), &Default::default())?,
+            schema,
+        })
     }
 
     pub fn evaluate(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef> {

@@ -20,7 +20,9 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         a.label("PERCENT_RANK()".into());
         Ok(Typed::new(node(a, rank::percent_rank_udwf(), Vec::new()), Float64, false))
     }),
-    function("cume_dist", 0..=0, |a| Ok(Typed::new(node(a, cume_dist::cume_dist_udwf(), Vec::new()), Float64, false))),
+    function("cume_dist", 0..=0, |a| {
+        Ok(Typed::new(node(a, cume_dist::cume_dist_udwf(), Vec::new()), Float64, false))
+    }),
     function("ntile", 0..=1, |a| {
         a.default(0, 1);
         Ok(counted(a, ntile::ntile_udwf(), vec![positive(a, 0)?]))
@@ -32,8 +34,12 @@ pub(crate) const FUNCTIONS: &[Function] = &[
         Ok(of_value(a, nth_value::nth_value_udwf(), vec![positive(a, 1)?]))
     }),
     // Over a window, the planner calls these in place of the aggregates `first` and `last`.
-    function("$first", 1..=2, |a| skip_nulls_if(a, 1).map(|()| of_value(a, nth_value::first_value_udwf(), Vec::new()))),
-    function("$last", 1..=2, |a| skip_nulls_if(a, 1).map(|()| of_value(a, nth_value::last_value_udwf(), Vec::new()))),
+    function("$first", 1..=2, |a| {
+        skip_nulls_if(a, 1).map(|()| of_value(a, nth_value::first_value_udwf(), Vec::new()))
+    }),
+    function("$last", 1..=2, |a| {
+        skip_nulls_if(a, 1).map(|()| of_value(a, nth_value::last_value_udwf(), Vec::new()))
+    }),
 ];
 
 fn node(a: &Args, function: Arc<WindowUDF>, args: Vec<Expr>) -> Expr {
@@ -52,7 +58,9 @@ fn of_value(a: &Args, function: Arc<WindowUDF>, more: Vec<Expr>) -> Typed {
 
 fn positive(a: &Args, index: usize) -> Result<Expr> {
     let count = a.constant_int(index)?.filter(|count| *count > 0);
-    count.map(|count| lit(i64::from(count))).ok_or_else(|| a.mismatch("DATATYPE_MISMATCH.VALUE_OUT_OF_RANGE", "The number must be positive"))
+    count
+        .map(|count| lit(i64::from(count)))
+        .ok_or_else(|| a.mismatch("DATATYPE_MISMATCH.VALUE_OUT_OF_RANGE", "The number must be positive"))
 }
 
 /// Takes the flag at `index`, with which a DataFrame asks for `IGNORE NULLS`.
@@ -75,6 +83,7 @@ fn offset(a: &mut Args, function: Arc<WindowUDF>) -> Result<Typed> {
     }
     // DataFusion takes only a constant default, so a second call finds whether the row exists.
     let marker = if a.ignore_nulls == Some(true) { a.get(0).expr } else { a.get(0).expr.is_null() };
-    let exists = Typed::new(node(a, function.clone(), vec![marker, rows.clone()]).is_not_null(), Boolean, false);
+    let exists =
+        Typed::new(node(a, function.clone(), vec![marker, rows.clone()]).is_not_null(), Boolean, false);
     Ok(a.call("if", [exists, of_value(a, function, vec![rows]), default])?.with_nullable(nullable))
 }

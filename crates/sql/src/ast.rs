@@ -35,53 +35,139 @@ pub enum Node {
     /// One row of no columns: the input of a `SELECT` with no `FROM`.
     OneRow,
     /// A view, a common table expression, or ``format.`path` ``.
-    Table { name: Vec<String>, at: Option<Position> },
+    Table {
+        name: Vec<String>,
+        at: Option<Position>,
+    },
     Read(Read),
     /// Rows in memory, of plain Arrow types. Names may repeat.
-    Local { schema: Arc<Schema>, batches: Vec<RecordBatch> },
+    Local {
+        schema: Arc<Schema>,
+        batches: Vec<RecordBatch>,
+    },
     /// Rows that the engine holds, such as a checkpoint. They match `schema` by position.
-    Held { schema: Arc<Schema>, table: HeldTable },
-    Range { start: i64, end: i64, step: i64, partitions: Option<usize> },
+    Held {
+        schema: Arc<Schema>,
+        table: HeldTable,
+    },
+    Range {
+        start: i64,
+        end: i64,
+        step: i64,
+        partitions: Option<usize>,
+    },
     Values(Vec<Vec<Expr>>),
     /// `range(...)` or a generator in a `FROM` clause.
     TableFunction(Call),
     /// Items may be stars, generators, aggregates (over all rows) and window functions.
-    Project { input: PlanRef, items: Vec<Expr> },
+    Project {
+        input: PlanRef,
+        items: Vec<Expr>,
+    },
     /// Over an aggregate, the condition may hold aggregates.
-    Filter { input: PlanRef, condition: Expr },
+    Filter {
+        input: PlanRef,
+        condition: Expr,
+    },
     Aggregate(Aggregate),
     /// A filter on groups, which comes before the aggregate's window functions.
-    Having { aggregate: Aggregate, condition: Expr },
+    Having {
+        aggregate: Aggregate,
+        condition: Expr,
+    },
     /// A filter on a `SELECT`'s rows, which may hold window functions.
-    Qualify { input: PlanRef, condition: Expr },
+    Qualify {
+        input: PlanRef,
+        condition: Expr,
+    },
     Join(Join),
-    SetOperation { left: PlanRef, right: PlanRef, operator: SetOperator, all: bool, matching: Matching },
+    SetOperation {
+        left: PlanRef,
+        right: PlanRef,
+        operator: SetOperator,
+        all: bool,
+        matching: Matching,
+    },
     /// `ORDER BY`, or `SORT BY` when not `global`. An integer literal is a column's position.
-    Sort { input: PlanRef, keys: Vec<SortKey>, global: bool },
-    Limit { input: PlanRef, skip: Option<Expr>, fetch: Option<Expr> },
+    Sort {
+        input: PlanRef,
+        keys: Vec<SortKey>,
+        global: bool,
+    },
+    Limit {
+        input: PlanRef,
+        skip: Option<Expr>,
+        fetch: Option<Expr>,
+    },
     /// One row for each value of the named columns, or of all columns.
-    Distinct { input: PlanRef, on: Option<Vec<String>> },
+    Distinct {
+        input: PlanRef,
+        on: Option<Vec<String>>,
+    },
     /// Qualifies the columns with `name`, and renames them all if `columns` is not empty.
-    Alias { input: PlanRef, name: Option<String>, columns: Vec<String> },
-    With { tables: Vec<(String, PlanRef)>, input: PlanRef },
-    Repartition { input: PlanRef, how: Distribution, partitions: Option<usize> },
+    Alias {
+        input: PlanRef,
+        name: Option<String>,
+        columns: Vec<String>,
+    },
+    With {
+        tables: Vec<(String, PlanRef)>,
+        input: PlanRef,
+    },
+    Repartition {
+        input: PlanRef,
+        how: Distribution,
+        partitions: Option<usize>,
+    },
     /// A join or partitioning hint. With no parameters, a join hint applies to the whole input.
-    Hint { input: PlanRef, name: String, parameters: Vec<Expr> },
+    Hint {
+        input: PlanRef,
+        name: String,
+        parameters: Vec<Expr>,
+    },
     /// Keeps the rows whose draw is in `lower..upper`.
-    Sample { input: PlanRef, lower: f64, upper: f64, with_replacement: bool, seed: Option<i64> },
-    LateralView { input: PlanRef, generator: Call, outer: bool, name: Option<String>, columns: Vec<String> },
+    Sample {
+        input: PlanRef,
+        lower: f64,
+        upper: f64,
+        with_replacement: bool,
+        seed: Option<i64>,
+    },
+    LateralView {
+        input: PlanRef,
+        generator: Call,
+        outer: bool,
+        name: Option<String>,
+        columns: Vec<String>,
+    },
     Pivot(Pivot),
     Unpivot(Unpivot),
     /// Replaces the columns of these names, and appends the others.
-    WithColumns { input: PlanRef, columns: Vec<(String, Expr)> },
+    WithColumns {
+        input: PlanRef,
+        columns: Vec<(String, Expr)>,
+    },
     /// Renames in turn; a name that is absent is skipped.
-    Rename { input: PlanRef, names: Vec<(String, String)> },
+    Rename {
+        input: PlanRef,
+        names: Vec<(String, String)>,
+    },
     /// Drops every column of these names, and these columns; one that is absent is skipped.
-    Drop { input: PlanRef, names: Vec<String>, columns: Vec<Expr> },
+    Drop {
+        input: PlanRef,
+        names: Vec<String>,
+        columns: Vec<Expr>,
+    },
     /// A view, which keeps the time zone that it was made in.
-    InZone { input: PlanRef, zone: String },
+    InZone {
+        input: PlanRef,
+        zone: String,
+    },
     /// A plan that goes on seeing the views that it was made with: see `Planner::pin`.
-    Pinned { input: PlanRef, views: Views },
+    Pinned {
+        input: PlanRef,
+        views: Views,
+    },
 }
 
 /// Equal only to its clones.
@@ -140,7 +226,9 @@ impl Grouping {
         }
         let count = 2_usize.saturating_pow(keys.len() as u32);
         limits::check("grouping sets", count, limits::GROUPING_SETS)?;
-        let subset = |dropped: usize| (0..keys.len()).filter(move |key| dropped >> key & 1 == 0).map(|key| keys[key].clone());
+        let subset = |dropped: usize| {
+            (0..keys.len()).filter(move |key| dropped >> key & 1 == 0).map(|key| keys[key].clone())
+        };
         Ok((0..count).map(|dropped| subset(dropped).collect()).collect())
     }
 }
@@ -223,26 +311,57 @@ pub struct Unpivot {
 pub enum Expr {
     Literal(ScalarValue),
     /// A column or a lambda's parameter, with any qualifier and nested fields: see `parse_name`.
-    Column { name: Vec<String>, plan_id: Option<i64>, at: Option<Position> },
+    Column {
+        name: Vec<String>,
+        plan_id: Option<i64>,
+        at: Option<Position>,
+    },
     /// The input's column at this position, from 0.
     Ordinal(usize),
     /// `*`, `table.*` or `struct.*`, less the columns in `except`.
-    Star { target: Vec<String>, plan_id: Option<i64>, except: Vec<Vec<String>> },
+    Star {
+        target: Vec<String>,
+        plan_id: Option<i64>,
+        except: Vec<Vec<String>>,
+    },
     /// The columns whose whole names match, as `colRegex` selects them.
     Regex(String),
     /// Several names are for a generator's columns.
-    Alias { expr: Box<Expr>, names: Vec<String> },
+    Alias {
+        expr: Box<Expr>,
+        names: Vec<String>,
+    },
     /// Also `when(condition, value, ..., [otherwise])`, `in(value, ...)`, `and`, `or`, `not`, `isnull`.
     Call(Call),
     /// With `or_null`, `TRY_CAST`.
-    Cast { expr: Box<Expr>, to: DataType, or_null: bool },
+    Cast {
+        expr: Box<Expr>,
+        to: DataType,
+        or_null: bool,
+    },
     /// `base[key]` or `base.key`: an element, a map's value or a field.
-    Extract { base: Box<Expr>, key: Box<Expr> },
+    Extract {
+        base: Box<Expr>,
+        key: Box<Expr>,
+    },
     /// `withField`, or `dropFields` if there is no value.
-    UpdateField { base: Box<Expr>, path: Vec<String>, value: Option<Box<Expr>> },
-    Window { function: Box<Expr>, spec: Box<WindowSpec> },
-    Lambda { parameters: Vec<String>, body: Box<Expr> },
-    Subquery { plan: PlanRef, kind: SubqueryKind },
+    UpdateField {
+        base: Box<Expr>,
+        path: Vec<String>,
+        value: Option<Box<Expr>>,
+    },
+    Window {
+        function: Box<Expr>,
+        spec: Box<WindowSpec>,
+    },
+    Lambda {
+        parameters: Vec<String>,
+        body: Box<Expr>,
+    },
+    Subquery {
+        plan: PlanRef,
+        kind: SubqueryKind,
+    },
     /// A sort order where an expression is expected, as in a hint's parameters.
     Sorted(Box<SortKey>),
 }
@@ -326,13 +445,19 @@ impl Expr {
     /// Whether this or an expression inside it, short of any subquery, passes `test`.
     pub fn any(&self, test: &dyn Fn(&Expr) -> bool) -> bool {
         let inner: Vec<&Expr> = match self {
-            Self::Alias { expr, .. } | Self::Cast { expr, .. } | Self::Lambda { body: expr, .. } => vec![expr],
+            Self::Alias { expr, .. } | Self::Cast { expr, .. } | Self::Lambda { body: expr, .. } => {
+                vec![expr]
+            }
             Self::Call(call) => call.args.iter().chain(call.filter.as_deref()).collect(),
             Self::Extract { base, key } => vec![base, key],
             Self::UpdateField { base, value, .. } => value.iter().chain([base]).map(Box::as_ref).collect(),
-            Self::Window { function, spec } => {
-                spec.order_by.iter().map(|key| &key.expr).chain(&spec.partition_by).chain([function.as_ref()]).collect()
-            }
+            Self::Window { function, spec } => spec
+                .order_by
+                .iter()
+                .map(|key| &key.expr)
+                .chain(&spec.partition_by)
+                .chain([function.as_ref()])
+                .collect(),
             Self::Subquery { kind: SubqueryKind::In(values), .. } => values.iter().collect(),
             Self::Sorted(key) => vec![&key.expr],
             _ => Vec::new(),

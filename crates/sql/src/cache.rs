@@ -51,7 +51,10 @@ impl Cache {
 
     /// With no `views`, as when its files are gone, removes the plan whatever it read.
     pub fn remove(&mut self, plan: &Plan, views: Option<&[PlanRef]>) -> Option<Arc<dyn TableSource>> {
-        let index = self.0.iter().position(|entry| views.map_or_else(|| entry.is_of(plan), |views| entry.matches(plan, views)))?;
+        let index = self
+            .0
+            .iter()
+            .position(|entry| views.map_or_else(|| entry.is_of(plan), |views| entry.matches(plan, views)))?;
         Some(self.0.remove(index).table)
     }
 
@@ -61,7 +64,11 @@ impl Cache {
 
     /// Forgets a view that is gone, and all that read it.
     pub fn forget_view(&mut self, view: &PlanRef) {
-        let is_pinned = matches!(&view.node, Node::InZone { input, .. } if matches!(input.node, Node::Pinned { .. }));
-        self.0.retain(|entry| !Arc::ptr_eq(&entry.plan, view) && (is_pinned || !entry.views.iter().any(|read| Arc::ptr_eq(read, view))));
+        let is_pinned =
+            matches!(&view.node, Node::InZone { input, .. } if matches!(input.node, Node::Pinned { .. }));
+        self.0.retain(|entry| {
+            !Arc::ptr_eq(&entry.plan, view)
+                && (is_pinned || !entry.views.iter().any(|read| Arc::ptr_eq(read, view)))
+        });
     }
 }

@@ -26,5 +26,7 @@ pub const INTERVAL_UNITS_KEY: &str = "spillgate.interval";
 /// The group and name of every function and operator.
 pub fn functions() -> impl Iterator<Item = (&'static str, &'static str)> {
     let generators = resolver::GENERATORS.map(|name| ("Generators", name));
-    spillgate_functions::catalog().chain(resolver::SPECIAL_FUNCTIONS.map(|name| ("Aggregates", name))).chain(generators)
+    spillgate_functions::catalog()
+        .chain(resolver::SPECIAL_FUNCTIONS.map(|name| ("Aggregates", name)))
+        .chain(generators)
 }

@@ -24,7 +24,9 @@ pub(crate) fn check(what: &str, amount: usize, limit: usize) -> Result<()> {
     if amount <= limit {
         return Ok(());
     }
-    let message = format!("The query is too large: the limit on {what} is {limit}. Split it into steps that write their results.");
+    let message = format!(
+        "The query is too large: the limit on {what} is {limit}. Split it into steps that write their results."
+    );
     Err(Error::analysis("QUERY_TOO_LARGE", message))
 }
 

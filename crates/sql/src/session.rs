@@ -29,7 +29,12 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(sources: Arc<dyn Sources>) -> Self {
-        Self { sources, views: Views::default(), cache: Cache::default(), settings: Settings::new(parse_type) }
+        Self {
+            sources,
+            views: Views::default(),
+            cache: Cache::default(),
+            settings: Settings::new(parse_type),
+        }
     }
 
     /// Applies a setting that bears on the language. Returns whether it was one.
@@ -60,15 +65,23 @@ impl Planner {
         Ok(match statement.kind.clone() {
             StatementKind::Query(plan) => Command::Query(self.query(&plan)?),
             StatementKind::Explain(plan) => Command::Explain(self.query(&plan)?),
-            StatementKind::CreateView { name, plan, replace } => self.define(&name, plan, replace).map(|()| Command::Done)?,
-            StatementKind::DropView { name, if_exists } if self.drop_view(&name) || if_exists => Command::Done,
+            StatementKind::CreateView { name, plan, replace } => {
+                self.define(&name, plan, replace).map(|()| Command::Done)?
+            }
+            StatementKind::DropView { name, if_exists } if self.drop_view(&name) || if_exists => {
+                Command::Done
+            }
             StatementKind::DropView { name, .. } => return Err(no_such_view(&name)),
             StatementKind::Describe(plan) => Command::Query(self.describe(&plan)?),
             StatementKind::ShowViews => Command::Query(self.show_views()?),
             StatementKind::Cache { name, plan, lazy } => {
                 plan.map_or(Ok(()), |plan| self.define(&name, plan, false))?;
                 let key = self.view(&name)?;
-                if self.cached(&key).is_some() { Command::Done } else { Command::Cache { query: self.query(&key)?, name, key, lazy } }
+                if self.cached(&key).is_some() {
+                    Command::Done
+                } else {
+                    Command::Cache { query: self.query(&key)?, name, key, lazy }
+                }
             }
             StatementKind::Uncache { name, if_exists } => match self.view(&name) {
                 Err(_) if if_exists => Command::Done,
@@ -80,7 +93,9 @@ impl Planner {
                 self.reset(key.as_deref());
                 Command::Reset { key }
             }
-            StatementKind::InsertDirectory { plan, target } => Command::InsertDirectory { query: self.query(&plan)?, target },
+            StatementKind::InsertDirectory { plan, target } => {
+                Command::InsertDirectory { query: self.query(&plan)?, target }
+            }
         })
     }
 
@@ -138,7 +153,10 @@ impl Planner {
 
     /// Returns whether there was such a view.
     pub fn drop_view(&mut self, name: &str) -> bool {
-        Arc::make_mut(&mut self.views).remove(&name.to_lowercase()).inspect(|view| self.cache.forget_view(view)).is_some()
+        Arc::make_mut(&mut self.views)
+            .remove(&name.to_lowercase())
+            .inspect(|view| self.cache.forget_view(view))
+            .is_some()
     }
 
     /// The plan of a view: the key by which it is cached.
@@ -162,7 +180,9 @@ impl Planner {
     }
 
     pub fn cached(&self, plan: &PlanRef) -> Option<Arc<dyn TableSource>> {
-        limits::with_stack(|| self.cache.may_hold(plan).then(|| self.cache.find(plan, &self.views_read(plan).ok()?))?)
+        limits::with_stack(|| {
+            self.cache.may_hold(plan).then(|| self.cache.find(plan, &self.views_read(plan).ok()?))?
+        })
     }
 
     pub fn uncache(&mut self, plan: &PlanRef) -> Option<Arc<dyn TableSource>> {

@@ -20,7 +20,13 @@ pub trait Sources: Send + Sync {
     fn local(&self, schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Arc<dyn TableSource>>;
 
     /// One `id` column of type Int64, not nullable. `step` is not zero.
-    fn range(&self, start: i64, end: i64, step: i64, partitions: Option<usize>) -> Result<Arc<dyn TableSource>>;
+    fn range(
+        &self,
+        start: i64,
+        end: i64,
+        step: i64,
+        partitions: Option<usize>,
+    ) -> Result<Arc<dyn TableSource>>;
 
     /// The size of a table that this or a cache gave, for ordering joins.
     fn estimate(&self, table: &dyn TableSource) -> Estimate;

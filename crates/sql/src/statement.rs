@@ -52,13 +52,28 @@ pub enum Command {
     Query(Query),
     Explain(Query),
     /// Run `query`, now unless `lazy`, and give its table to `Planner::cache` with `key`.
-    Cache { name: String, key: PlanRef, query: Query, lazy: bool },
+    Cache {
+        name: String,
+        key: PlanRef,
+        query: Query,
+        lazy: bool,
+    },
     /// Call `Planner::uncache` with `key`, and free what it returns.
-    Uncache { key: PlanRef },
+    Uncache {
+        key: PlanRef,
+    },
     ClearCache,
     /// With no value, show the setting; with no key, show all. Pass a value on to `Planner::set`.
-    Set { key: Option<String>, value: Option<String> },
-    Reset { key: Option<String> },
-    InsertDirectory { query: Query, target: Directory },
+    Set {
+        key: Option<String>,
+        value: Option<String>,
+    },
+    Reset {
+        key: Option<String>,
+    },
+    InsertDirectory {
+        query: Query,
+        target: Directory,
+    },
     Done,
 }

@@ -46,7 +46,13 @@ pub(crate) const FUNCTIONS: &[Function] = &[
 
 fn collect(value: Typed, distinct: bool) -> Typed {
     let list = types::array(value.data_type, false);
-    apply(define("collect_list", Kind::Collect, list.clone(), vec![list.clone()]), vec![value.expr], distinct, list).with_nullable(false)
+    apply(
+        define("collect_list", Kind::Collect, list.clone(), vec![list.clone()]),
+        vec![value.expr],
+        distinct,
+        list,
+    )
+    .with_nullable(false)
 }
 
 fn sorted(a: &Args, value: Typed, ascending: bool) -> Result<Typed> {
@@ -55,6 +61,9 @@ fn sorted(a: &Args, value: Typed, ascending: bool) -> Result<Typed> {
 
 fn list_strings(a: &mut Args) -> Result<Typed> {
     a.default(1, ScalarValue::Null);
+    if a.data_type(0) == Binary {
+        return Err(Error::unsupported(format_args!("`{}` of binary values", a.name)));
+    }
     let (text, separator) = (a.to(0, &Utf8)?, Typed::literal(a.constant_text(1)?.unwrap_or_default()));
     let texts = match a.within_group.take() {
         None => collect(text, a.distinct),
@@ -79,9 +88,19 @@ enum Method {
 }
 
 fn ordered(a: &mut Args, method: Method) -> Result<Typed> {
-    let missing = || Error::analysis("INVALID_WITHIN_GROUP_EXPRESSION.WITHIN_GROUP_MISSING", format!("`{}` needs WITHIN GROUP.", a.name));
+    let missing = || {
+        Error::analysis(
+            "INVALID_WITHIN_GROUP_EXPRESSION.WITHIN_GROUP_MISSING",
+            format!("`{}` needs WITHIN GROUP.", a.name),
+        )
+    };
     let (key, ascending) = a.within_group.take().ok_or_else(missing)?;
-    a.label(format!("{} WITHIN GROUP (ORDER BY {}{})", a.spelled(a.name), key.name, if ascending { "" } else { " DESC" }));
+    a.label(format!(
+        "{} WITHIN GROUP (ORDER BY {}{})",
+        a.spelled(a.name),
+        key.name,
+        if ascending { "" } else { " DESC" }
+    ));
     let share = std::mem::replace(&mut a.values[0], key);
     ranked(a, sorted(a, a.to(0, &Float64)?, ascending)?, share, method)
 }
@@ -98,35 +117,60 @@ fn quantiles(a: &mut Args, shares: Typed, method: Method) -> Result<Typed> {
 /// The values at one share, or at an array of shares, of the way through sorted lists.
 fn ranked(a: &Args, sorted: Typed, shares: Typed, method: Method) -> Result<Typed> {
     let is_array = matches!(shares.data_type, List(_));
-    let shares = a.cast(if is_array { shares } else { a.call("array", [shares])? }, &types::array(Float64, true))?;
+    let shares =
+        a.cast(if is_array { shares } else { a.call("array", [shares])? }, &types::array(Float64, true))?;
     let Some(ScalarValue::List(given)) = shares.constant()? else {
         return Err(a.mismatch("DATATYPE_MISMATCH.NON_FOLDABLE_INPUT", "The percentage should be a constant"));
     };
-    let given = given.values().as_primitive::<Float64Type>().iter().map(|share| share.filter(|share| (0.0..=1.0).contains(share)));
-    let given: Vec<f64> = given.collect::<Option<_>>().ok_or_else(|| a.mismatch("DATATYPE_MISMATCH.VALUE_OUT_OF_RANGE", "The percentage must be from 0 to 1"))?;
+    let given = given
+        .values()
+        .as_primitive::<Float64Type>()
+        .iter()
+        .map(|share| share.filter(|share| (0.0..=1.0).contains(share)));
+    let given: Vec<f64> = given.collect::<Option<_>>().ok_or_else(|| {
+        a.mismatch("DATATYPE_MISMATCH.VALUE_OUT_OF_RANGE", "The percentage must be from 0 to 1")
+    })?;
     let element = types::children(&sorted.data_type)[0].clone();
     let kernel = a.kernel(sorted.data_type.clone(), move |batch| {
         let list = batch.inputs[0].as_list::<i32>();
         let place = |row, share: f64| {
             let all = range(list.offsets(), row);
-            let rank = if method == Method::Nearest { (share * all.len() as f64).ceil().max(1.0) - 1.0 } else { share * (all.len() - 1) as f64 };
+            let rank = if method == Method::Nearest {
+                (share * all.len() as f64).ceil().max(1.0) - 1.0
+            } else {
+                share * (all.len() - 1) as f64
+            };
             (all.start + rank as usize, rank)
         };
         let filled = |row: &usize| list.value_length(*row) > 0;
-        let places: Vec<_> = (0..list.len()).filter(filled).flat_map(|row| given.iter().map(move |share| place(row, *share))).collect();
+        let places: Vec<_> = (0..list.len())
+            .filter(filled)
+            .flat_map(|row| given.iter().map(move |share| place(row, *share)))
+            .collect();
         let values = match method {
-            Method::Nearest => take(list.values(), &UInt32Array::from_iter_values(places.iter().map(|(at, _)| *at as u32)), None)?,
+            Method::Nearest => take(
+                list.values(),
+                &UInt32Array::from_iter_values(places.iter().map(|(at, _)| *at as u32)),
+                None,
+            )?,
             Method::Between => {
                 let values = list.values().as_primitive::<Float64Type>().values();
-                let between = |&(at, rank): &(usize, f64)| match rank.fract() == 0.0 || values[at] == values[at + 1] {
-                    true => values[at],
-                    false => (rank.ceil() - rank) * values[at] + (rank - rank.floor()) * values[at + 1],
-                };
+                let between =
+                    |&(at, rank): &(usize, f64)| match rank.fract() == 0.0 || values[at] == values[at + 1] {
+                        true => values[at],
+                        false => (rank.ceil() - rank) * values[at] + (rank - rank.floor()) * values[at + 1],
+                    };
                 Arc::new(Float64Array::from_iter_values(places.iter().map(between)))
             }
         };
-        let offsets = OffsetBuffer::from_lengths((0..list.len()).map(|row| if filled(&row) { given.len() } else { 0 }));
-        Ok(Arc::new(lists::list(&element, offsets, values, Some((0..list.len()).map(|row| filled(&row)).collect()))?))
+        let offsets =
+            OffsetBuffer::from_lengths((0..list.len()).map(|row| if filled(&row) { given.len() } else { 0 }));
+        Ok(Arc::new(lists::list(
+            &element,
+            offsets,
+            values,
+            Some((0..list.len()).map(|row| filled(&row)).collect()),
+        )?))
     });
     let found = kernel.detail(format_args!("{method:?}")).total().call([sorted, shares]).maybe_null();
     if is_array { Ok(found) } else { a.call("get", [found, Typed::literal(0)]) }
@@ -140,7 +184,11 @@ fn mode(a: &mut Args) -> Result<Typed> {
         _ => return Err(a.wrong_count("1 or 2")),
     };
     if a.len() == 0 || (a.len() == 2 && a.constant_flag(1)?) {
-        a.label(format!("mode() WITHIN GROUP (ORDER BY {}{})", value.name, if ascending { " DESC" } else { "" }));
+        a.label(format!(
+            "mode() WITHIN GROUP (ORDER BY {}{})",
+            value.name,
+            if ascending { " DESC" } else { "" }
+        ));
     }
     a.values.truncate(1);
     let kernel = a.kernel(value.data_type.clone(), |batch| {
@@ -204,7 +252,12 @@ impl Accumulator for Collected {
     fn evaluate(&mut self) -> DfResult<ScalarValue> {
         let none = new_empty_array(self.element.data_type());
         let values = concat(&self.chunks.iter().chain([&none]).map(AsRef::as_ref).collect::<Vec<_>>())?;
-        Ok(ScalarValue::List(Arc::new(lists::list(&self.element, OffsetBuffer::from_lengths([values.len()]), values, None)?)))
+        Ok(ScalarValue::List(Arc::new(lists::list(
+            &self.element,
+            OffsetBuffer::from_lengths([values.len()]),
+            values,
+            None,
+        )?)))
     }
 
     fn state(&mut self) -> DfResult<Vec<ScalarValue>> {

@@ -10,7 +10,9 @@ mod sum;
 
 use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, Volatility, lit};
+use datafusion_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, Volatility, lit,
+};
 use datafusion_functions_aggregate as stock;
 
 use self::pick::Rule;
@@ -22,11 +24,18 @@ type DfResult<T> = datafusion_common::Result<T>;
 
 pub(crate) const FUNCTIONS: &[Function] = &[
     function("count", 1..=MANY, |a| {
-        let present = a.values.iter().filter(|value| value.nullable).map(|value| value.expr.clone().is_not_null());
-        let inputs = if a.distinct { a.values.iter().map(|value| value.expr.clone()).collect() } else { vec![lit(1_i64)] };
+        let present =
+            a.values.iter().filter(|value| value.nullable).map(|value| value.expr.clone().is_not_null());
+        let inputs = if a.distinct {
+            a.values.iter().map(|value| value.expr.clone()).collect()
+        } else {
+            vec![lit(1_i64)]
+        };
         Ok(count(inputs, a.distinct, present.reduce(Expr::and)))
     }),
-    function("count_if", 1..=1, |a| Ok(count(vec![a.to(0, &Boolean)?.expr], a.distinct, Some(a.to(0, &Boolean)?.expr)))),
+    function("count_if", 1..=1, |a| {
+        Ok(count(vec![a.to(0, &Boolean)?.expr], a.distinct, Some(a.to(0, &Boolean)?.expr)))
+    }),
     // The exact count is within any error that the caller allows.
     function("approx_count_distinct", 1..=2, |a| {
         a.values.truncate(1);
@@ -40,8 +49,12 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     function("max_by", 2..=2, |a| picked(a, Rule::Greatest, a.get(1))),
     function("first first_value any_value", 1..=2, |a| end(a, Rule::First)),
     function("last last_value", 1..=2, |a| end(a, Rule::Last)),
-    function("bool_and every", 1..=1, |a| Ok(simple(stock::bool_and_or::bool_and_udaf(), a.to(0, &Boolean)?))),
-    function("bool_or any some", 1..=1, |a| Ok(simple(stock::bool_and_or::bool_or_udaf(), a.to(0, &Boolean)?))),
+    function("bool_and every", 1..=1, |a| {
+        Ok(simple(stock::bool_and_or::bool_and_udaf(), a.to(0, &Boolean)?))
+    }),
+    function("bool_or any some", 1..=1, |a| {
+        Ok(simple(stock::bool_and_or::bool_or_udaf(), a.to(0, &Boolean)?))
+    }),
     function("bit_and", 1..=1, |a| bits(a, stock::bit_and_or_xor::bit_and_udaf())),
     function("bit_or", 1..=1, |a| bits(a, stock::bit_and_or_xor::bit_or_udaf())),
     function("bit_xor", 1..=1, |a| bits(a, stock::bit_and_or_xor::bit_xor_udaf())),
@@ -62,7 +75,14 @@ fn count(mut inputs: Vec<Expr>, distinct: bool, mut filter: Option<Expr>) -> Typ
     if let Some(Expr::IsNotNull(value)) = &filter {
         (inputs, filter) = (if distinct { inputs } else { vec![value.as_ref().clone()] }, None);
     }
-    let call = AggregateFunction::new_udf(stock::count::count_udaf(), inputs, distinct, filter.map(Box::new), Vec::new(), None);
+    let call = AggregateFunction::new_udf(
+        stock::count::count_udaf(),
+        inputs,
+        distinct,
+        filter.map(Box::new),
+        Vec::new(),
+        None,
+    );
     Typed::new(Expr::AggregateFunction(call), Int64, false)
 }
 
@@ -78,10 +98,13 @@ fn over_intervals(a: &Args, aggregate: fn(&Args, Typed) -> Result<Typed>) -> Res
 
 fn total(a: &Args, value: Typed) -> Result<Typed> {
     match value.data_type {
-        Float32 | Float64 => Ok(apply(stock::sum::sum_udaf(), vec![a.cast(value, &Float64)?.expr], a.distinct, Float64)),
+        Float32 | Float64 => {
+            Ok(apply(stock::sum::sum_udaf(), vec![a.cast(value, &Float64)?.expr], a.distinct, Float64))
+        }
         Decimal128(precision, scale) => {
             let data_type = decimal::bounded(i32::from(precision) + 10, scale.into());
-            let sum = apply(sum::function(data_type.clone()), vec![value.expr], a.distinct, data_type.clone());
+            let sum =
+                apply(sum::function(data_type.clone()), vec![value.expr], a.distinct, data_type.clone());
             Ok(a.kernel(data_type, sum::check_precision).strict().total().call([sum]))
         }
         _ if a.is_try() => {
@@ -98,9 +121,12 @@ fn mean(a: &Args, value: Typed) -> Result<Typed> {
     let inputs = vec![if a.distinct || value.nullable { value.expr.clone() } else { lit(1_i64) }];
     let rows = count(inputs, a.distinct, None);
     match value.data_type {
-        Decimal128(precision, scale) => {
-            decimal_mean(a, total(a, value)?, rows, decimal::bounded(i32::from(precision) + 4, i32::from(scale) + 4))
-        }
+        Decimal128(precision, scale) => decimal_mean(
+            a,
+            total(a, value)?,
+            rows,
+            decimal::bounded(i32::from(precision) + 4, i32::from(scale) + 4),
+        ),
         _ => a.call("try_divide", [total(a, value)?, rows]),
     }
 }
@@ -139,7 +165,11 @@ fn picked(a: &Args, rule: Rule, key: Typed) -> Result<Typed> {
 fn end(a: &mut Args, rule: Rule) -> Result<Typed> {
     let skips_nulls = a.ignore_nulls == Some(true) || (a.len() == 2 && a.constant_flag(1)?);
     a.values.truncate(1);
-    let eligible = if skips_nulls { a.call("when", [a.call("isnotnull", [a.get(0)])?, Typed::literal(true)])? } else { Typed::literal(true) };
+    let eligible = if skips_nulls {
+        a.call("when", [a.call("isnotnull", [a.get(0)])?, Typed::literal(true)])?
+    } else {
+        Typed::literal(true)
+    };
     picked(a, rule, eligible)
 }
 
@@ -187,7 +217,9 @@ impl AggregateUDFImpl for Definition {
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> DfResult<Vec<FieldRef>> {
-        let field = |(index, state): (usize, &DataType)| Field::new(format!("{}[{index}]", args.name), state.clone(), true).into();
+        let field = |(index, state): (usize, &DataType)| {
+            Field::new(format!("{}[{index}]", args.name), state.clone(), true).into()
+        };
         Ok(self.states.iter().enumerate().map(field).collect())
     }
 

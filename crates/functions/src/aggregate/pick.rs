@@ -43,11 +43,21 @@ pub struct Picks {
 impl Picks {
     pub fn new(rule: Rule, types: &[DataType]) -> Result<Self> {
         let chunks = vec![[new_null_array(&types[0], 1), new_null_array(&types[1], 1)]];
-        Ok(Self { rule, chunks, chunk_rows: 0, chunk_bytes: 0, places: Vec::new(), keys: Vec::new(), key_bytes: 0 })
+        Ok(Self {
+            rule,
+            chunks,
+            chunk_rows: 0,
+            chunk_bytes: 0,
+            places: Vec::new(),
+            keys: Vec::new(),
+            key_bytes: 0,
+        })
     }
 
     fn gather(&self, places: &[(usize, usize)]) -> Result<[ArrayRef; 2]> {
-        let column = |index: usize| interleave(&self.chunks.iter().map(|chunk| chunk[index].as_ref()).collect::<Vec<_>>(), places);
+        let column = |index: usize| {
+            interleave(&self.chunks.iter().map(|chunk| chunk[index].as_ref()).collect::<Vec<_>>(), places)
+        };
         Ok([column(0)?, column(1)?])
     }
 
@@ -62,7 +72,11 @@ impl Picks {
         self.chunks.truncate(1);
         (self.chunk_rows, self.chunk_bytes) = (0, 0);
         self.push(current);
-        self.places.iter_mut().enumerate().filter(|(_, place)| **place != NOWHERE).for_each(|(group, place)| *place = (1, group));
+        self.places
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, place)| **place != NOWHERE)
+            .for_each(|(group, place)| *place = (1, group));
         Ok(())
     }
 
@@ -70,7 +84,8 @@ impl Picks {
         let compares = matches!(self.rule, Rule::Least | Rule::Greatest);
         self.places.resize(count, NOWHERE);
         self.keys.resize(if compares { count } else { 0 }, Vec::new());
-        let (keys, is_null) = (compares.then(|| lists::keys(&inputs[1])).transpose()?, lists::null_test(&inputs[1]));
+        let (keys, is_null) =
+            (compares.then(|| lists::keys(&inputs[1])).transpose()?, lists::null_test(&inputs[1]));
         let (chunk, mut rows) = (self.chunks.len(), Vec::new());
         for (row, &group) in groups.iter().enumerate().filter(|(row, _)| !is_null(*row)) {
             let (place, key) = (&mut self.places[group], keys.as_ref().map(|keys| keys.row(row).data()));
@@ -103,7 +118,13 @@ impl Picks {
 }
 
 impl GroupsAccumulator for Picks {
-    fn update_batch(&mut self, inputs: &[ArrayRef], groups: &[usize], filter: Option<&BooleanArray>, count: usize) -> DfResult<()> {
+    fn update_batch(
+        &mut self,
+        inputs: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        count: usize,
+    ) -> DfResult<()> {
         let states = self.convert_to_state(inputs, filter)?;
         Ok(self.add(&states, groups, count)?)
     }
@@ -122,14 +143,21 @@ impl GroupsAccumulator for Picks {
         Ok(self.gather(&places)?.into())
     }
 
-    fn convert_to_state(&self, inputs: &[ArrayRef], filter: Option<&BooleanArray>) -> DfResult<Vec<ArrayRef>> {
-        let Some(filter) = filter.filter(|_| *inputs[1].data_type() != Null) else { return Ok(inputs.to_vec()) };
+    fn convert_to_state(
+        &self,
+        inputs: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> DfResult<Vec<ArrayRef>> {
+        let Some(filter) = filter.filter(|_| *inputs[1].data_type() != Null) else {
+            return Ok(inputs.to_vec());
+        };
         let dropped: BooleanArray = filter.iter().map(|kept| Some(kept != Some(true))).collect();
         Ok(vec![inputs[0].clone(), nullif(&inputs[1], &dropped)?])
     }
 
     fn size(&self) -> usize {
-        let per_group = self.places.capacity() * size_of::<(usize, usize)>() + self.keys.capacity() * size_of::<Vec<u8>>();
+        let per_group = self.places.capacity() * size_of::<(usize, usize)>()
+            + self.keys.capacity() * size_of::<Vec<u8>>();
         per_group + self.chunk_bytes + self.key_bytes
     }
 }

@@ -27,15 +27,26 @@ pub(crate) const FUNCTIONS: &[Function] = &[
 ];
 
 fn doubles(a: &Args, function: Arc<AggregateUDF>) -> Result<Typed> {
-    Ok(apply(function, a.all_to(&Float64)?.into_iter().map(|value| value.expr).collect(), a.distinct, Float64))
+    Ok(apply(
+        function,
+        a.all_to(&Float64)?.into_iter().map(|value| value.expr).collect(),
+        a.distinct,
+        Float64,
+    ))
 }
 
 fn shape(a: &mut Args, measure: fn([f64; 5]) -> f64) -> Result<Typed> {
     let packed = DataType::FixedSizeBinary(size_of::<Moments>() as i32);
-    let moments = Typed { data_type: packed.clone(), ..doubles(a, define("moments", Kind::Moments, packed.clone(), vec![packed]))? };
+    let moments = Typed {
+        data_type: packed.clone(),
+        ..doubles(a, define("moments", Kind::Moments, packed.clone(), vec![packed]))?
+    };
     let kernel = a.kernel(Float64, move |batch| {
         let all = batch.inputs[0].as_fixed_size_binary().iter().map(|bytes| Some(Moments::unpack(bytes?).0));
-        Ok(Arc::new(all.map(|moments| moments.filter(|moments| moments[2] != 0.0).map(measure)).collect::<Float64Array>()))
+        Ok(Arc::new(
+            all.map(|moments| moments.filter(|moments| moments[2] != 0.0).map(measure))
+                .collect::<Float64Array>(),
+        ))
     });
     Ok(kernel.total().call([moments]))
 }
@@ -56,7 +67,9 @@ impl Moments {
         let step = if n == 0.0 { 0.0 } else { delta / n };
         let m2 = a2 + b2 + delta * step * n1 * n2;
         let m3 = a3 + b3 + step * step * delta * n1 * n2 * (n1 - n2) + 3.0 * step * (n1 * b2 - n2 * a2);
-        let m4 = a4 + b4 + step * step * step * delta * n1 * n2 * (n1 * n1 - n1 * n2 + n2 * n2)
+        let m4 = a4
+            + b4
+            + step * step * step * delta * n1 * n2 * (n1 * n1 - n1 * n2 + n2 * n2)
             + 6.0 * step * step * (n1 * n1 * b2 + n2 * n2 * a2)
             + 4.0 * step * (n1 * b3 - n2 * a3);
         self.0 = [n, mean1 + step * n2, m2, m3, m4];
@@ -65,7 +78,11 @@ impl Moments {
 
 impl Accumulator for Moments {
     fn update_batch(&mut self, values: &[ArrayRef]) -> DfResult<()> {
-        values[0].as_primitive::<Float64Type>().iter().flatten().for_each(|x| self.merge(Self([1.0, x, 0.0, 0.0, 0.0])));
+        values[0]
+            .as_primitive::<Float64Type>()
+            .iter()
+            .flatten()
+            .for_each(|x| self.merge(Self([1.0, x, 0.0, 0.0, 0.0])));
         Ok(())
     }
 
@@ -75,7 +92,10 @@ impl Accumulator for Moments {
     }
 
     fn evaluate(&mut self) -> DfResult<ScalarValue> {
-        Ok(ScalarValue::FixedSizeBinary(size_of::<Self>() as i32, Some(self.0.map(f64::to_le_bytes).concat())))
+        Ok(ScalarValue::FixedSizeBinary(
+            size_of::<Self>() as i32,
+            Some(self.0.map(f64::to_le_bytes).concat()),
+        ))
     }
 
     fn state(&mut self) -> DfResult<Vec<ScalarValue>> {

@@ -42,7 +42,13 @@ struct Sums<T: ArrowPrimitiveType> {
 }
 
 impl<T: ArrowPrimitiveType<Native: OverflowingAdd> + Send> GroupsAccumulator for Sums<T> {
-    fn update_batch(&mut self, values: &[ArrayRef], groups: &[usize], filter: Option<&BooleanArray>, count: usize) -> DfResult<()> {
+    fn update_batch(
+        &mut self,
+        values: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        count: usize,
+    ) -> DfResult<()> {
         self.sums.resize(count, T::Native::default());
         let (sums, mut overflowed) = (self.sums.as_mut_slice(), false);
         self.seen.accumulate(groups, values[0].as_primitive::<T>(), filter, count, |group, value| {
@@ -66,7 +72,11 @@ impl<T: ArrowPrimitiveType<Native: OverflowingAdd> + Send> GroupsAccumulator for
         Ok(vec![self.evaluate(emit)?])
     }
 
-    fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> DfResult<Vec<ArrayRef>> {
+    fn convert_to_state(
+        &self,
+        values: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> DfResult<Vec<ArrayRef>> {
         let values = values[0].as_primitive::<T>();
         let sums = PrimitiveArray::<T>::new(values.values().clone(), filtered_null_mask(filter, values));
         Ok(vec![Arc::new(sums.with_data_type(self.data_type.clone()))])
@@ -94,7 +104,11 @@ impl Running {
 fn exact_sum(values: &ArrayRef) -> i256 {
     match values.as_primitive_opt::<Int64Type>() {
         Some(longs) => i256::from_i128(longs.iter().flatten().map(i128::from).sum()),
-        None => values.as_primitive::<Decimal128Type>().iter().flatten().fold(i256::ZERO, |sum, value| sum.wrapping_add(i256::from_i128(value))),
+        None => values
+            .as_primitive::<Decimal128Type>()
+            .iter()
+            .flatten()
+            .fold(i256::ZERO, |sum, value| sum.wrapping_add(i256::from_i128(value))),
     }
 }
 

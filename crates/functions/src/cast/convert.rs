@@ -33,7 +33,12 @@ impl Converter<'_> {
             (List(_), List(element)) => {
                 let list = lists::compact(array)?;
                 let values = self.convert(list.values(), element.data_type())?;
-                Ok(Arc::new(ListArray::try_new(element.clone(), list.offsets().clone(), values, list.nulls().cloned())?))
+                Ok(Arc::new(ListArray::try_new(
+                    element.clone(),
+                    list.offsets().clone(),
+                    values,
+                    list.nulls().cloned(),
+                )?))
             }
             (Map(..), Map(entries, _)) => {
                 let list = self.convert(&lists::entries(array), &List(entries.clone()))?;
@@ -63,7 +68,12 @@ impl Converter<'_> {
             };
             columns.push(self.convert(&present, field.data_type())?);
         }
-        Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), columns, array.nulls().cloned(), array.len())?))
+        Ok(Arc::new(StructArray::try_new_with_length(
+            fields.clone(),
+            columns,
+            array.nulls().cloned(),
+            array.len(),
+        )?))
     }
 
     /// Gives null for each value that cannot be converted.
@@ -86,10 +96,13 @@ impl Converter<'_> {
             (Timestamp(..), _) if to.is_integer() => {
                 cast(&micros().unary::<_, Int64Type>(|at| at.div_euclid(SECOND)), to)?
             }
-            (Timestamp(..), _) => self.atomic(&decimals(micros().unary(i128::from), &Decimal128(38, 6)), to)?,
+            (Timestamp(..), _) => {
+                self.atomic(&decimals(micros().unary(i128::from), &Decimal128(38, 6)), to)?
+            }
             (from, Timestamp(..)) if from.is_floating() => {
                 let seconds = cast(array, &Float64)?;
-                let micros = seconds.as_primitive::<Float64Type>().unary::<_, Float64Type>(|s| s * SECOND as f64);
+                let micros =
+                    seconds.as_primitive::<Float64Type>().unary::<_, Float64Type>(|s| s * SECOND as f64);
                 timestamps(cast(&micros, &Int64)?.as_primitive::<Int64Type>().reinterpret_cast(), to)
             }
             (_, Timestamp(..)) => {
@@ -106,7 +119,8 @@ impl Converter<'_> {
             (Decimal128(_, scale), _) => from_decimal(array.as_primitive(), (*scale).into(), to)?,
             (from, Decimal128(precision, scale)) if from.is_floating() => {
                 let fit = |value| {
-                    decimal::from_double(value, (*scale).into()).filter(|n| decimal::fits(*n, (*precision).into()))
+                    decimal::from_double(value, (*scale).into())
+                        .filter(|n| decimal::fits(*n, (*precision).into()))
                 };
                 decimals(cast(array, &Float64)?.as_primitive::<Float64Type>().unary_opt(fit), to)
             }
@@ -118,12 +132,17 @@ impl Converter<'_> {
     }
 
     fn parse(&self, texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
-        fn each<T: ArrowPrimitiveType>(texts: &StringArray, read: impl Fn(&str) -> Option<T::Native>) -> PrimitiveArray<T> {
+        fn each<T: ArrowPrimitiveType>(
+            texts: &StringArray,
+            read: impl Fn(&str) -> Option<T::Native>,
+        ) -> PrimitiveArray<T> {
             texts.iter().map(|text| read(trim(text?))).collect()
         }
         Ok(match to {
             Binary => cast(texts, to)?,
-            Boolean => Arc::new(texts.iter().map(|text| parse_boolean(trim(text?))).collect::<BooleanArray>()),
+            Boolean => {
+                Arc::new(texts.iter().map(|text| parse_boolean(trim(text?))).collect::<BooleanArray>())
+            }
             Float32 => Arc::new(each::<Float32Type>(texts, parse_float)),
             Float64 => Arc::new(each::<Float64Type>(texts, parse_float)),
             Date32 => Arc::new(each::<Date32Type>(texts, text::parse_date)),
@@ -150,7 +169,9 @@ impl Converter<'_> {
                 (_, Decimal128(precision, scale)) if is_finite => {
                     return Err(decimal::out_of_range(value, (*precision).into(), (*scale).into()));
                 }
-                (Utf8, _) if to.is_numeric() => (ErrorKind::NumberFormat, "CAST_INVALID_INPUT", "it is malformed"),
+                (Utf8, _) if to.is_numeric() => {
+                    (ErrorKind::NumberFormat, "CAST_INVALID_INPUT", "it is malformed")
+                }
                 (Utf8, Boolean) => (ErrorKind::Runtime, "CAST_INVALID_INPUT", "it is malformed"),
                 (_, Date32 | Timestamp(..)) => (ErrorKind::DateTime, "CAST_INVALID_INPUT", "it is malformed"),
                 _ => (ErrorKind::Arithmetic, "CAST_OVERFLOW", "it overflows"),
@@ -178,11 +199,14 @@ fn from_decimal(array: &Decimal128Array, scale: i32, to: &DataType) -> Result<Ar
     Ok(match to {
         Decimal128(precision, new_scale) => {
             let shift = i32::from(*new_scale) - scale;
-            let fit = |value| decimal::rescale(value, shift).filter(|n| decimal::fits(*n, (*precision).into()));
+            let fit =
+                |value| decimal::rescale(value, shift).filter(|n| decimal::fits(*n, (*precision).into()));
             decimals(array.unary_opt(fit), to)
         }
         Boolean => Arc::new(BooleanArray::from_unary(array, |value| value != 0)),
-        Float32 | Float64 => cast(&array.unary::<_, Float64Type>(|value| decimal::to_double(value, scale)), to)?,
+        Float32 | Float64 => {
+            cast(&array.unary::<_, Float64Type>(|value| decimal::to_double(value, scale)), to)?
+        }
         _ => {
             let whole = |value: i128| (value / decimal::POWERS[scale as usize]).try_into().ok();
             cast(&array.unary_opt::<_, Int64Type>(whole), to)?

@@ -53,7 +53,10 @@ pub(crate) fn literal_name(array: &ArrayRef, zone: &Zone, units: Option<Units>) 
 }
 
 fn writer<'a>(array: &'a ArrayRef, zone: &'a Zone, style: Style, units: Option<Units>) -> Result<Writer<'a>> {
-    fn each<'a, T: ArrowPrimitiveType>(array: &'a ArrayRef, write: impl Fn(&mut String, T::Native) + 'a) -> Writer<'a> {
+    fn each<'a, T: ArrowPrimitiveType>(
+        array: &'a ArrayRef,
+        write: impl Fn(&mut String, T::Native) + 'a,
+    ) -> Writer<'a> {
         let values = array.as_primitive::<T>().values();
         Box::new(move |out, row| write(out, values[row]))
     }
@@ -72,25 +75,29 @@ fn writer<'a>(array: &'a ArrayRef, zone: &'a Zone, style: Style, units: Option<U
         Int64 => each::<Int64Type>(array, |out, value| out.push_str(itoa::Buffer::new().format(value))),
         Float32 => each::<Float32Type>(array, write_double),
         Float64 => each::<Float64Type>(array, write_double),
-        Decimal128(_, scale) => {
-            each::<Decimal128Type>(array, |out, value| out.push_str(&decimal::to_text(value, (*scale).into())))
-        }
+        Decimal128(_, scale) => each::<Decimal128Type>(array, |out, value| {
+            out.push_str(&decimal::to_text(value, (*scale).into()))
+        }),
         Date32 => each::<Date32Type>(array, text::write_date),
         Timestamp(_, None) => each::<TimestampMicrosecondType>(array, text::write_timestamp),
-        Timestamp(..) => each::<TimestampMicrosecondType>(array, |out, at| text::write_timestamp(out, zone.wall(at))),
-        Duration(_) => {
-            each::<DurationMicrosecondType>(array, move |out, span| out.push_str(&time::interval_text(span, units)))
+        Timestamp(..) => {
+            each::<TimestampMicrosecondType>(array, |out, at| text::write_timestamp(out, zone.wall(at)))
         }
+        Duration(_) => each::<DurationMicrosecondType>(array, move |out, span| {
+            out.push_str(&time::interval_text(span, units))
+        }),
         Interval(IntervalUnit::YearMonth) => each::<IntervalYearMonthType>(array, move |out, months| {
             out.push_str(&time::interval_text(months.into(), units));
         }),
-        Interval(IntervalUnit::MonthDayNano) => {
-            each::<IntervalMonthDayNanoType>(array, |out, interval| out.push_str(&time::calendar_text(interval)))
-        }
+        Interval(IntervalUnit::MonthDayNano) => each::<IntervalMonthDayNanoType>(array, |out, interval| {
+            out.push_str(&time::calendar_text(interval))
+        }),
         List(_) => {
             let list = array.as_list::<i32>();
             let element = inner(list.values())?;
-            Box::new(move |out, row| write_all(out, ["[", ", ", "]"], crate::lists::range(list.offsets(), row), &element))
+            Box::new(move |out, row| {
+                write_all(out, ["[", ", ", "]"], crate::lists::range(list.offsets(), row), &element)
+            })
         }
         Map(..) => {
             let map = array.as_map();
@@ -105,7 +112,9 @@ fn writer<'a>(array: &'a ArrayRef, zone: &'a Zone, style: Style, units: Option<U
         }
         Struct(_) => {
             let fields = array.as_struct().columns().iter().map(inner).collect::<Result<Vec<_>>>()?;
-            Box::new(move |out, row| write_all(out, ["{", ", ", "}"], 0..fields.len(), |out, at| fields[at](out, row)))
+            Box::new(move |out, row| {
+                write_all(out, ["{", ", ", "}"], 0..fields.len(), |out, at| fields[at](out, row))
+            })
         }
         _ => {
             let formatter = arrow::util::display::ArrayFormatter::try_new(array, &Default::default())?;

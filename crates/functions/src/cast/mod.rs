@@ -6,8 +6,8 @@ mod format;
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Field, FieldRef};
 pub(crate) use convert::Converter;
-pub(crate) use format::{literal_name, write_double};
 pub use format::{Style, to_text};
+pub(crate) use format::{literal_name, write_double};
 
 use crate::time::Units;
 use crate::{Error, Kernel, Result, Settings, Typed, coerce, decimal, types};
@@ -30,7 +30,10 @@ pub fn cast(mut value: Typed, to: &DataType, or_null: bool, settings: &Settings)
         );
         return Err(match (from == Date32 && to.is_numeric(), from.is_numeric() && *to == Date32) {
             (false, false) => Error::analysis("DATATYPE_MISMATCH.CAST_WITHOUT_SUGGESTION", message),
-            _ => Error::analysis("DATATYPE_MISMATCH.CAST_WITH_FUNC_SUGGESTION", message + " Use `unix_date` or `date_from_unix_date`."),
+            _ => Error::analysis(
+                "DATATYPE_MISMATCH.CAST_WITH_FUNC_SUGGESTION",
+                message + " Use `unix_date` or `date_from_unix_date`.",
+            ),
         });
     }
     if types::is_interval(to) && from != Null {
@@ -40,7 +43,9 @@ pub fn cast(mut value: Typed, to: &DataType, or_null: bool, settings: &Settings)
     let nullable = value.nullable || may_give_null(&from, to) || (or_null && !is_widening(&from, to));
     if is_widening(&from, to) && value.as_literal().is_none() {
         // DataFusion can move its own cast from a column to the literal that it is compared with.
-        return Ok(Typed::new(datafusion_expr::cast(value.expr, to.clone()), to.clone(), nullable).named(name));
+        return Ok(
+            Typed::new(datafusion_expr::cast(value.expr, to.clone()), to.clone(), nullable).named(name)
+        );
     }
     let (zone, units, target) = (settings.zone.clone(), value.units, to.clone());
     let kernel = Kernel::new(&format!("cast_{}", types::name(to)), to.clone(), move |batch| {
@@ -57,7 +62,9 @@ pub fn all_nullable(data_type: &DataType) -> DataType {
     match (data_type, types::map_fields(data_type)) {
         (List(element), _) => types::array(all_nullable(element.data_type()), true),
         (Struct(fields), _) => Struct(fields.iter().map(inner).collect()),
-        (_, Some((key, value))) => types::map(all_nullable(key.data_type()), all_nullable(value.data_type()), true),
+        (_, Some((key, value))) => {
+            types::map(all_nullable(key.data_type()), all_nullable(value.data_type()), true)
+        }
         _ => data_type.clone(),
     }
 }
@@ -65,7 +72,9 @@ pub fn all_nullable(data_type: &DataType) -> DataType {
 /// Whether every value converts exactly.
 fn is_widening(from: &DataType, to: &DataType) -> bool {
     match (decimal::shape(from), decimal::shape(to)) {
-        (Some((p1, s1)), Some((p2, s2))) => s1 <= s2 && p1 - s1 <= p2 - s2 && (from.is_integer() || !to.is_integer()),
+        (Some((p1, s1)), Some((p2, s2))) => {
+            s1 <= s2 && p1 - s1 <= p2 - s2 && (from.is_integer() || !to.is_integer())
+        }
         _ => matches!((from, to), (Int8 | Int16 | Int32 | Float32, Float64)),
     }
 }
@@ -75,7 +84,7 @@ pub(crate) fn may_give_null(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from == to => false,
         (Null, _) | (_, Utf8) | (Utf8, Binary) => false,
- (Timestamp(_, None), Date32) | (Date32, Timestamp(_, None)) => true,
+        (Timestamp(_, None), Date32) | (Date32, Timestamp(_, None)) => true,
         (Utf8, _) | (Float32 | Float64, Timestamp(..)) | (Timestamp(..), Int8 | Int16 | Int32) => true,
         (_, Decimal128(..)) => !is_widening(from, to) && *from != Boolean,
         _ => (from.is_floating() || matches!(from, Decimal128(..))) && to.is_integer(),
@@ -88,10 +97,15 @@ fn is_allowed(from: &DataType, to: &DataType) -> bool {
         (Null, _) | (_, Utf8) => true,
         (List(_), List(_)) | (Map(..), Map(..)) | (Struct(_), Struct(_)) => {
             let (from, to) = (types::children(from), types::children(to));
-            from.len() == to.len() && from.iter().zip(to).all(|(a, b)| is_allowed(a.data_type(), b.data_type()))
+            from.len() == to.len()
+                && from.iter().zip(to).all(|(a, b)| is_allowed(a.data_type(), b.data_type()))
         }
         (Utf8, _) => !to.is_nested() && *to != Null,
-        (Boolean | Timestamp(_, Some(_)), other) | (other, Boolean | Timestamp(_, Some(_))) if other.is_numeric() => true,
+        (Boolean | Timestamp(_, Some(_)), other) | (other, Boolean | Timestamp(_, Some(_)))
+            if other.is_numeric() =>
+        {
+            true
+        }
         _ if types::is_interval(from) => *from != types::CALENDAR && decimal::shape(to).is_some(),
         _ if types::is_interval(to) => decimal::shape(from).is_some(),
         _ => (from.is_numeric() && to.is_numeric()) || (types::is_datetime(from) && types::is_datetime(to)),

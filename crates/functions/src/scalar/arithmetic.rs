@@ -7,18 +7,21 @@ use super::intervals;
 use super::prelude::*;
 use crate::{coerce, decimal};
 
-pub const FUNCTIONS: &[Function] = &[
-    function("+ try_add", 1..=2, |a| if a.len() == 1 { positive(a) } else { binary(a, Operator::Add) }),
-    function("- try_subtract", 1..=2, |a| if a.len() == 1 { negative(a) } else { binary(a, Operator::Subtract) }),
-    function("* try_multiply", 2..=2, |a| binary(a, Operator::Multiply)),
-    function("/ try_divide", 2..=2, |a| binary(a, Operator::Divide)),
-    function("% mod try_mod", 2..=2, |a| binary(a, Operator::Remainder)),
-    function("div", 2..=2, |a| binary(a, Operator::WholeDivide)),
-    function("pmod", 2..=2, |a| binary(a, Operator::PositiveRemainder)),
-    function("positive", 1..=1, positive),
-    function("negative", 1..=1, negative),
-    function("abs", 1..=1, abs),
-];
+pub const FUNCTIONS: &[Function] =
+    &[
+        function("+ try_add", 1..=2, |a| if a.len() == 1 { positive(a) } else { binary(a, Operator::Add) }),
+        function("- try_subtract", 1..=2, |a| {
+            if a.len() == 1 { negative(a) } else { binary(a, Operator::Subtract) }
+        }),
+        function("* try_multiply", 2..=2, |a| binary(a, Operator::Multiply)),
+        function("/ try_divide", 2..=2, |a| binary(a, Operator::Divide)),
+        function("% mod try_mod", 2..=2, |a| binary(a, Operator::Remainder)),
+        function("div", 2..=2, |a| binary(a, Operator::WholeDivide)),
+        function("pmod", 2..=2, |a| binary(a, Operator::PositiveRemainder)),
+        function("positive", 1..=1, positive),
+        function("negative", 1..=1, negative),
+        function("abs", 1..=1, abs),
+    ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operator {
@@ -45,7 +48,10 @@ impl Operator {
             Self::Remainder | Self::PositiveRemainder if by_zero => {
                 ("REMAINDER_BY_ZERO", "Remainder by zero. Use `try_mod` to get NULL instead.")
             }
-            _ => ("ARITHMETIC_OVERFLOW", "Integer overflow. Cast to a wider type, or use `try_add` and its kin to get NULL instead."),
+            _ => (
+                "ARITHMETIC_OVERFLOW",
+                "Integer overflow. Cast to a wider type, or use `try_add` and its kin to get NULL instead.",
+            ),
         };
         Error::new(ErrorKind::Arithmetic, class, message)
     }
@@ -66,7 +72,9 @@ fn negative(a: &mut Args) -> Result<Typed> {
     }
     let value = signed(a)?;
     let negate = |batch: &Batch| arrow::compute::kernels::numeric::neg(&batch.inputs[0]);
-    let kernel = a.kernel(value.data_type.clone(), move |batch| negate(batch).map_err(|_| Operator::Subtract.error(false)));
+    let kernel = a.kernel(value.data_type.clone(), move |batch| {
+        negate(batch).map_err(|_| Operator::Subtract.error(false))
+    });
     let units = value.units;
     Ok(kernel.strict().total().call([value]).with_units(units))
 }
@@ -91,17 +99,23 @@ fn binary(a: &mut Args, operator: Operator) -> Result<Typed> {
     if left.is_temporal() || right.is_temporal() {
         return intervals::arithmetic(a, operator);
     }
-    let common = coerce::wider(&left, &right).filter(|common| common.is_numeric() || matches!(common, Null | Utf8));
+    let common =
+        coerce::wider(&left, &right).filter(|common| common.is_numeric() || matches!(common, Null | Utf8));
     let Some(common) = common else {
         let class = match coerce::wider(&left, &right) {
             Some(_) => "DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE",
             None => "DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES",
         };
-        return Err(a.mismatch(class, format!("It takes numbers, not \"{}\" and \"{}\"", types::sql(&left), types::sql(&right))));
+        return Err(a.mismatch(
+            class,
+            format!("It takes numbers, not \"{}\" and \"{}\"", types::sql(&left), types::sql(&right)),
+        ));
     };
     let data_type = match (operator, common) {
         (_, common @ Decimal128(..)) => return decimals(a, operator, &common),
-        (_, Utf8) => return Err(a.mismatch("DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE", "It takes numbers, not strings")),
+        (_, Utf8) => {
+            return Err(a.mismatch("DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE", "It takes numbers, not strings"));
+        }
         (Operator::WholeDivide, Float32 | Float64) => {
             return Err(a.mismatch("DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE", "It takes integers or decimals"));
         }
@@ -122,7 +136,8 @@ fn binary(a: &mut Args, operator: Operator) -> Result<Typed> {
 }
 
 fn finish(kernel: crate::Kernel, operator: Operator, inputs: Vec<Typed>) -> Typed {
-    let is_zero = |value: &ScalarValue| ScalarValue::new_zero(&value.data_type()).is_ok_and(|zero| zero == *value);
+    let is_zero =
+        |value: &ScalarValue| ScalarValue::new_zero(&value.data_type()).is_ok_and(|zero| zero == *value);
     let may_divide_by_zero = operator.divides() && inputs[1].as_literal().is_none_or(is_zero);
     let mut result = if may_divide_by_zero { kernel } else { kernel.total() }.strict().call(inputs);
     result.nullable |= operator.divides() || matches!(result.data_type, Decimal128(..));
@@ -150,7 +165,10 @@ fn pairs<T: ArrowPrimitiveType>(
     if !failed {
         return Ok(PrimitiveArray::new(values.into(), nulls_of_either(batch)));
     }
-    let (left, right) = (Reader::<PrimitiveArray<T>>::new(&batch.inputs[0]), Reader::<PrimitiveArray<T>>::new(&batch.inputs[1]));
+    let (left, right) = (
+        Reader::<PrimitiveArray<T>>::new(&batch.inputs[0]),
+        Reader::<PrimitiveArray<T>>::new(&batch.inputs[1]),
+    );
     let checked = |(a, b): (T::Native, T::Native)| match operate(a, b) {
         None if !batch.lenient => Err(error(b == T::Native::default())),
         result => Ok(result),
@@ -160,7 +178,9 @@ fn pairs<T: ArrowPrimitiveType>(
 
 fn nulls_of_either(batch: &Batch) -> Option<NullBuffer> {
     let nulls = |input: &ArrayRef| match input.nulls() {
-        Some(nulls) if nulls.len() != batch.rows => input.is_null(0).then(|| NullBuffer::new_null(batch.rows)),
+        Some(nulls) if nulls.len() != batch.rows => {
+            input.is_null(0).then(|| NullBuffer::new_null(batch.rows))
+        }
         nulls => nulls.cloned(),
     };
     NullBuffer::union(nulls(&batch.inputs[0]).as_ref(), nulls(&batch.inputs[1]).as_ref())
@@ -171,7 +191,10 @@ fn positive_remainder<N: ArrowNativeTypeOp>(a: N, b: N) -> N {
     if rest < N::ZERO { rest.add_wrapping(b).mod_wrapping(b) } else { rest }
 }
 
-fn integers<T: ArrowPrimitiveType<Native: num_traits::PrimInt>>(batch: &Batch, operator: Operator) -> Result<ArrayRef> {
+fn integers<T: ArrowPrimitiveType<Native: num_traits::PrimInt>>(
+    batch: &Batch,
+    operator: Operator,
+) -> Result<ArrayRef> {
     use num_traits::{CheckedAdd, CheckedDiv, CheckedMul, CheckedSub};
     let is_short = size_of::<T::Native>() < size_of::<i32>() && !operator.divides();
     let error = &|by_zero| match operator.error(by_zero) {
@@ -185,28 +208,39 @@ fn integers<T: ArrowPrimitiveType<Native: num_traits::PrimInt>>(batch: &Batch, o
         Operator::Multiply => pairs::<T>(batch, |a, b| a.checked_mul(&b), error),
         Operator::Divide | Operator::WholeDivide => pairs::<T>(batch, |a, b| a.checked_div(&b), error),
         Operator::Remainder => pairs::<T>(batch, |a, b| (b != zero).then(|| a.mod_wrapping(b)), error),
-        Operator::PositiveRemainder => pairs::<T>(batch, |a, b| (b != zero).then(|| positive_remainder(a, b)), error),
+        Operator::PositiveRemainder => {
+            pairs::<T>(batch, |a, b| (b != zero).then(|| positive_remainder(a, b)), error)
+        }
     }?))
 }
 
-fn floats<T: ArrowPrimitiveType<Native: num_traits::Float>>(batch: &Batch, operator: Operator) -> Result<ArrayRef> {
+fn floats<T: ArrowPrimitiveType<Native: num_traits::Float>>(
+    batch: &Batch,
+    operator: Operator,
+) -> Result<ArrayRef> {
     let (error, zero) = (&|by_zero| operator.error(by_zero), T::Native::ZERO);
     Ok(Arc::new(match operator {
         Operator::Add => pairs::<T>(batch, |a, b| Some(a + b), error),
         Operator::Subtract => pairs::<T>(batch, |a, b| Some(a - b), error),
         Operator::Multiply => pairs::<T>(batch, |a, b| Some(a * b), error),
-        Operator::Divide | Operator::WholeDivide => pairs::<T>(batch, |a, b| (b != zero).then(|| a / b), error),
+        Operator::Divide | Operator::WholeDivide => {
+            pairs::<T>(batch, |a, b| (b != zero).then(|| a / b), error)
+        }
         Operator::Remainder => pairs::<T>(batch, |a, b| (b != zero).then(|| a % b), error),
-        Operator::PositiveRemainder => pairs::<T>(batch, |a, b| (b != zero).then(|| positive_remainder(a, b)), error),
+        Operator::PositiveRemainder => {
+            pairs::<T>(batch, |a, b| (b != zero).then(|| positive_remainder(a, b)), error)
+        }
     }?))
 }
 
 /// An operand as a decimal. An integer literal takes only the digits that it needs.
 fn decimal_operand(a: &Args, index: usize, common: &DataType) -> Result<Typed> {
     let value = a.get(index);
-    let literal = value.as_literal().filter(|_| !value.nullable && matches!(value.data_type, Int16 | Int32 | Int64));
+    let literal =
+        value.as_literal().filter(|_| !value.nullable && matches!(value.data_type, Int16 | Int32 | Int64));
     let literal = literal.and_then(|literal| value.name.parse::<i64>().ok().filter(|_| !literal.is_null()));
-    let shape = literal.map(|literal| (decimal::digits(literal.into()), 0)).or(decimal::shape(&value.data_type));
+    let shape =
+        literal.map(|literal| (decimal::digits(literal.into()), 0)).or(decimal::shape(&value.data_type));
     a.cast(value, &shape.map_or(common.clone(), |(precision, scale)| decimal::bounded(precision, scale)))
 }
 
@@ -223,7 +257,13 @@ fn decimals(a: &Args, operator: Operator, common: &DataType) -> Result<Typed> {
     };
     let data_type = decimal::adjusted(whole + scale, scale);
     let (precision, kept_scale) = shape(&data_type);
-    let plan = Decimals { operator, scales: (s1, s2), precision, scale: kept_scale, exact: whole + scale <= precision };
+    let plan = Decimals {
+        operator,
+        scales: (s1, s2),
+        precision,
+        scale: kept_scale,
+        exact: whole + scale <= precision,
+    };
     let result = finish(a.kernel(data_type, move |batch| plan.evaluate(batch)), operator, inputs);
     if operator == Operator::WholeDivide { a.cast(result, &Int64) } else { Ok(result) }
 }
@@ -245,12 +285,14 @@ impl Decimals {
             true => operator.error(true),
             false => decimal::out_of_range("The result", precision, scale),
         };
-        let (up1, up2) = (decimal::POWERS[(s1.max(s2) - s1) as usize], decimal::POWERS[(s1.max(s2) - s2) as usize]);
+        let (up1, up2) =
+            (decimal::POWERS[(s1.max(s2) - s1) as usize], decimal::POWERS[(s1.max(s2) - s2) as usize]);
         let sign = if operator == Operator::Subtract { -1 } else { 1 };
         let fit = |value: Option<i128>| value.filter(|value| decimal::fits(*value, precision));
         let result = match operator {
             Operator::Add | Operator::Subtract if self.exact => {
-                let add = |a: i128, b: i128| Some(a.wrapping_mul(up1).wrapping_add(b.wrapping_mul(up2 * sign)));
+                let add =
+                    |a: i128, b: i128| Some(a.wrapping_mul(up1).wrapping_add(b.wrapping_mul(up2 * sign)));
                 pairs::<Decimal128Type>(batch, add, error)
             }
             Operator::Multiply if self.exact => pairs(batch, |a: i128, b| Some(a.wrapping_mul(b)), error),
@@ -299,7 +341,8 @@ impl Decimals {
 pub(crate) fn decimal_mean(a: &Args, sum: Typed, count: Typed, data_type: DataType) -> Result<Typed> {
     let shape = |data_type| decimal::shape(data_type).expect("it is a decimal");
     let ((_, sum_scale), (precision, scale)) = (shape(&sum.data_type), shape(&data_type));
-    let plan = Decimals { operator: Operator::Divide, scales: (sum_scale, 0), precision, scale, exact: false };
+    let plan =
+        Decimals { operator: Operator::Divide, scales: (sum_scale, 0), precision, scale, exact: false };
     let inputs = [sum, a.cast(count, &Decimal128(20, 0))?];
     Ok(a.kernel(data_type, move |batch| plan.evaluate(batch)).strict().total().call(inputs))
 }

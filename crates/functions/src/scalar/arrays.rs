@@ -17,7 +17,9 @@ pub const FUNCTIONS: &[Function] = &[
         if !matches!(a.data_type(0), DataType::Map(..)) {
             list(a, 0)?;
         }
-        let kernel = a.kernel(Int32, |batch| Ok(arrow::compute::kernels::length::length(&lists::entries(&batch.inputs[0]))?));
+        let kernel = a.kernel(Int32, |batch| {
+            Ok(arrow::compute::kernels::length::length(&lists::entries(&batch.inputs[0]))?)
+        });
         Ok(kernel.strict().total().call([a.get(0)]))
     }),
     function("$index get", 2..=2, |a| element(a, 0)),
@@ -31,7 +33,8 @@ pub const FUNCTIONS: &[Function] = &[
             let search = Search::new(batch)?;
             let is_null = null_test(search.list.values());
             let found = |row| search.find(row).map(|(mut all, at)| (at.is_some(), all.any(&is_null)));
-            let rows = (0..batch.rows).map(|row| found(row).and_then(|(found, unknown)| (found || !unknown).then_some(found)));
+            let rows = (0..batch.rows)
+                .map(|row| found(row).and_then(|(found, unknown)| (found || !unknown).then_some(found)));
             Ok(Arc::new(rows.collect::<BooleanArray>()))
         });
         Ok(kernel.strict().total().call(a.values.clone()).with_nullable(a.any_nullable() || contains_null))
@@ -40,7 +43,8 @@ pub const FUNCTIONS: &[Function] = &[
         with_element(a, 1)?;
         let kernel = a.kernel(Int64, |batch| {
             let search = Search::new(batch)?;
-            let position = |row| search.find(row).map(|(all, at)| at.map_or(0, |at| (at - all.start) as i64 + 1));
+            let position =
+                |row| search.find(row).map(|(all, at)| at.map_or(0, |at| (at - all.start) as i64 + 1));
             Ok(Arc::new((0..batch.rows).map(position).collect::<Int64Array>()))
         });
         Ok(kernel.strict().total().call(a.values.clone()))
@@ -84,7 +88,9 @@ pub const FUNCTIONS: &[Function] = &[
     function("slice", 3..=3, slice),
     function("flatten", 1..=1, flatten),
     function("array_union", 2..=2, |a| combine(a, |left, right| left || right, |_| true)),
-    function("array_intersect", 2..=2, |a| combine(a, |left, right| left && right, |shared| shared == Some(true))),
+    function("array_intersect", 2..=2, |a| {
+        combine(a, |left, right| left && right, |shared| shared == Some(true))
+    }),
     function("array_except", 2..=2, |a| combine(a, |left, _| left, |shared| shared == Some(false))),
     function("arrays_overlap", 2..=2, overlap),
     function("array_append", 2..=2, |a| a.call("array_insert", [a.get(0), Typed::literal(-1), a.get(1)])),
@@ -121,10 +127,12 @@ pub(super) fn list(a: &mut Args, index: usize) -> Result<FieldRef> {
 /// Gives the first argument's elements and the argument at `index` one type.
 fn with_element(a: &mut Args, index: usize) -> Result<FieldRef> {
     let (element, value) = (list(a, 0)?, a.data_type(index));
-    let agrees = (value == Utf8) == (*element.data_type() == Utf8) || value == Null || *element.data_type() == Null;
+    let agrees =
+        (value == Utf8) == (*element.data_type() == Utf8) || value == Null || *element.data_type() == Null;
     let common = coerce::wider(element.data_type(), &coerce::with_names_of(&value, element.data_type()));
     let Some(common) = common.filter(|_| agrees) else {
-        let problem = format!("\"{}\" cannot hold \"{}\"", a.values[0].type_sql(), a.values[index].type_sql());
+        let problem =
+            format!("\"{}\" cannot hold \"{}\"", a.values[0].type_sql(), a.values[index].type_sql());
         return Err(a.mismatch("DATATYPE_MISMATCH.ARRAY_FUNCTION_DIFF_TYPES", problem));
     };
     a.values[index] = a.cast(a.get(index), &common)?;
@@ -139,7 +147,8 @@ pub(super) fn picking(
     element: FieldRef,
     pick: impl Fn(&Batch, &FieldRef) -> Result<ListArray> + Send + Sync + 'static,
 ) -> Result<Typed> {
-    Ok(a.kernel(List(element.clone()), move |batch| Ok(Arc::new(pick(batch, &element)?))).call(a.values.clone()))
+    Ok(a.kernel(List(element.clone()), move |batch| Ok(Arc::new(pick(batch, &element)?)))
+        .call(a.values.clone()))
 }
 
 /// Picks from each list of the first argument, given its row and the positions of its elements.
@@ -185,7 +194,8 @@ impl Search {
     /// The positions of a row's elements and of its first match, unless an argument is null.
     pub fn find(&self, row: usize) -> Option<(Range<usize>, Option<usize>)> {
         let list_row = row.min(self.list.len() - 1);
-        let is_known = self.wanted.is_valid(row.min(self.wanted.len() - 1)) && *self.wanted.data_type() != Null;
+        let is_known =
+            self.wanted.is_valid(row.min(self.wanted.len() - 1)) && *self.wanted.data_type() != Null;
         let all = (is_known && self.list.is_valid(list_row)).then(|| range(self.list.offsets(), list_row))?;
         Some((all.clone(), all.into_iter().find(|at| self.matches(*at, row))))
     }
@@ -197,7 +207,8 @@ fn array(a: &mut Args) -> Result<Typed> {
     let element = types::element(data_type, values.iter().any(|value| value.nullable));
     let kernel = a.kernel(List(element.clone()), move |batch| {
         let sources: Vec<&dyn Array> = batch.inputs.iter().map(AsRef::as_ref).collect();
-        let row = |row: usize| sources.iter().enumerate().map(move |(at, source)| (at, row.min(source.len() - 1)));
+        let row =
+            |row: usize| sources.iter().enumerate().map(move |(at, source)| (at, row.min(source.len() - 1)));
         let values = match sources.len() {
             0 => new_empty_array(&Null),
             _ => interleave(&sources, &(0..batch.rows).flat_map(row).collect::<Vec<_>>())?,
@@ -245,13 +256,18 @@ fn element(a: &mut Args, first: i64) -> Result<Typed> {
     Ok(result)
 }
 
-fn extreme(a: &mut Args, choose: fn(&mut dyn Iterator<Item = usize>, &Rows) -> Option<usize>) -> Result<Typed> {
+fn extreme(
+    a: &mut Args,
+    choose: fn(&mut dyn Iterator<Item = usize>, &Rows) -> Option<usize>,
+) -> Result<Typed> {
     let element = list(a, 0)?;
     a.require_order(element.data_type())?;
     let kernel = a.kernel(element.data_type().clone(), move |batch| {
         let list = lists::compact(&batch.inputs[0])?;
         let (keys, is_null) = (lists::keys(list.values())?, null_test(list.values()));
-        let best = |row| choose(&mut range(list.offsets(), row).filter(|at| !is_null(*at)), &keys).map(|at| at as u32);
+        let best = |row| {
+            choose(&mut range(list.offsets(), row).filter(|at| !is_null(*at)), &keys).map(|at| at as u32)
+        };
         Ok(take(list.values(), &(0..list.len()).map(best).collect::<UInt32Array>(), None)?)
     });
     Ok(kernel.strict().total().call([a.get(0)]).maybe_null())
@@ -276,10 +292,16 @@ fn slice(a: &mut Args) -> Result<Typed> {
     let element = list(a, 0)?;
     a.values = a.coerced(&[a.data_type(0), Int32, Int32])?;
     picking(a, element, |batch, element| {
-        let (starts, counts) = (Reader::<Int32Array>::new(&batch.inputs[1]), Reader::<Int32Array>::new(&batch.inputs[2]));
+        let (starts, counts) =
+            (Reader::<Int32Array>::new(&batch.inputs[1]), Reader::<Int32Array>::new(&batch.inputs[2]));
         each_list(batch, element, |row, all| match starts.get(row).zip(counts.get(row)) {
-            Some((0, _)) => Err(Error::runtime("INVALID_PARAMETER_VALUE.START", "The start of a slice cannot be 0.")),
-            Some((_, ..0)) => Err(Error::runtime("INVALID_PARAMETER_VALUE.LENGTH", "The length of a slice cannot be negative.")),
+            Some((0, _)) => {
+                Err(Error::runtime("INVALID_PARAMETER_VALUE.START", "The start of a slice cannot be 0."))
+            }
+            Some((_, ..0)) => Err(Error::runtime(
+                "INVALID_PARAMETER_VALUE.LENGTH",
+                "The length of a slice cannot be negative.",
+            )),
             Some((start, count)) => {
                 let skip = if start < 0 { all.len() as i64 + i64::from(start) } else { i64::from(start) - 1 };
                 Ok(Some(all.skip(skip as usize).take(count as usize)))
@@ -298,7 +320,9 @@ fn flatten(a: &mut Args) -> Result<Typed> {
         for row in 0..batch.rows {
             let parts = range(outer.offsets(), row);
             let whole = outer.is_valid(row) && parts.clone().all(|part| inner.is_valid(part));
-            picks.row(whole.then(|| inner.offsets()[parts.start] as usize..inner.offsets()[parts.end] as usize))?;
+            picks.row(
+                whole.then(|| inner.offsets()[parts.start] as usize..inner.offsets()[parts.end] as usize),
+            )?;
         }
         picks.finish(element, &[inner.values()])
     });
@@ -321,7 +345,8 @@ impl Pair {
     pub fn row(&self, row: usize) -> Option<(Range<usize>, Range<usize>)> {
         let ([left, right], shift) = (&self.lists, self.lists[0].values().len());
         let second = range(right.offsets(), row);
-        (left.is_valid(row) && right.is_valid(row)).then(|| (range(left.offsets(), row), second.start + shift..second.end + shift))
+        (left.is_valid(row) && right.is_valid(row))
+            .then(|| (range(left.offsets(), row), second.start + shift..second.end + shift))
     }
 }
 
@@ -334,7 +359,11 @@ fn alike(a: &mut Args) -> Result<(bool, bool)> {
 }
 
 /// A set operation. `keep` is told whether an element of the left is in the right; for one of the right, nothing.
-fn combine(a: &mut Args, contains_null: fn(bool, bool) -> bool, keep: fn(Option<bool>) -> bool) -> Result<Typed> {
+fn combine(
+    a: &mut Args,
+    contains_null: fn(bool, bool) -> bool,
+    keep: fn(Option<bool>) -> bool,
+) -> Result<Typed> {
     let (left, right) = alike(a)?;
     let element = types::element(list(a, 0)?.data_type().clone(), contains_null(left, right));
     picking(a, element, move |batch, element| {
@@ -342,8 +371,11 @@ fn combine(a: &mut Args, contains_null: fn(bool, bool) -> bool, keep: fn(Option<
         let keys = &lists::keys(&pair.values)?;
         for row in 0..batch.rows {
             picks.row(pair.row(row).map(|(left, right)| {
-                let (others, mut seen): (HashSet<_>, _) = (right.clone().map(|at| keys.row(at)).collect(), HashSet::new());
-                let kept = left.filter(move |at| keep(Some(others.contains(&keys.row(*at))))).chain(right.filter(|_| keep(None)));
+                let (others, mut seen): (HashSet<_>, _) =
+                    (right.clone().map(|at| keys.row(at)).collect(), HashSet::new());
+                let kept = left
+                    .filter(move |at| keep(Some(others.contains(&keys.row(*at)))))
+                    .chain(right.filter(|_| keep(None)));
                 kept.filter(move |at| seen.insert(keys.row(*at)))
             }))?;
         }
@@ -357,9 +389,11 @@ fn overlap(a: &mut Args) -> Result<Typed> {
         let pair = Pair::new(&batch.array(0)?, &batch.array(1)?)?;
         let (keys, is_null) = (lists::keys(&pair.values)?, null_test(&pair.values));
         let overlap = |(left, right): (Range<usize>, Range<usize>)| {
-            let others: HashSet<_> = right.clone().filter(|at| !is_null(*at)).map(|at| keys.row(at)).collect();
+            let others: HashSet<_> =
+                right.clone().filter(|at| !is_null(*at)).map(|at| keys.row(at)).collect();
             let found = left.clone().any(|at| others.contains(&keys.row(at)));
-            (found || left.is_empty() || right.is_empty() || !left.chain(right).any(&is_null)).then_some(found)
+            (found || left.is_empty() || right.is_empty() || !left.chain(right).any(&is_null))
+                .then_some(found)
         };
         Ok(Arc::new((0..batch.rows).map(|row| pair.row(row).and_then(overlap)).collect::<BooleanArray>()))
     });
@@ -374,13 +408,22 @@ fn insert(a: &mut Args) -> Result<Typed> {
         let mut picks = Picks::new();
         for row in 0..batch.rows {
             let place = places.get(row).filter(|_| list.is_valid(row));
-            let before = place.map(|place| (place.unsigned_abs() as usize).checked_sub(1).ok_or_else(index_of_zero)).transpose()?;
+            let before = place
+                .map(|place| (place.unsigned_abs() as usize).checked_sub(1).ok_or_else(index_of_zero))
+                .transpose()?;
             lists::check_size(before.unwrap_or(0))?;
             picks.row(place.zip(before).map(|(place, before)| {
                 let mut items: Vec<_> = range(list.offsets(), row).map(Some).collect();
                 let gap = std::iter::repeat_n(None, before.saturating_sub(items.len()));
-                if place < 0 { _ = items.splice(..0, gap) } else { items.extend(gap) }
-                items.insert(if place < 0 { items.len() - before } else { before }, Some(list.values().len() + row));
+                if place < 0 {
+                    _ = items.splice(..0, gap)
+                } else {
+                    items.extend(gap)
+                }
+                items.insert(
+                    if place < 0 { items.len() - before } else { before },
+                    Some(list.values().len() + row),
+                );
                 items
             }))?;
         }
@@ -395,10 +438,12 @@ fn join(a: &mut Args) -> Result<Typed> {
     let kernel = a.kernel(Utf8, |batch| {
         let array = batch.array(0)?;
         let (list, separators) = (array.as_list::<i32>(), Reader::<StringArray>::new(&batch.inputs[1]));
-        let (texts, fillers) = (list.values().as_string::<i32>(), batch.inputs.get(2).map(Reader::<StringArray>::new));
+        let (texts, fillers) =
+            (list.values().as_string::<i32>(), batch.inputs.get(2).map(Reader::<StringArray>::new));
         let joined = |row| {
             let filler = fillers.as_ref().map_or(Some(None), |fillers| fillers.get(row).map(Some))?;
-            let parts = range(list.offsets(), row).filter_map(|at| texts.is_valid(at).then(|| texts.value(at)).or(filler));
+            let parts = range(list.offsets(), row)
+                .filter_map(|at| texts.is_valid(at).then(|| texts.value(at)).or(filler));
             Some(parts.collect::<Vec<_>>().join(separators.get(row).filter(|_| list.is_valid(row))?))
         };
         Ok(Arc::new((0..batch.rows).map(joined).collect::<StringArray>()))
@@ -409,11 +454,17 @@ fn join(a: &mut Args) -> Result<Typed> {
 /// The elements of the arguments' lists side by side, the shorter padded with nulls.
 pub(super) fn zipped(arrays: &[ArrayRef], rows: usize) -> Result<Vec<ListArray>> {
     let lists: Vec<_> = arrays.iter().map(|array| array.as_list::<i32>()).collect();
-    let longest = |row| lists.iter().try_fold(0, |most, list| list.is_valid(row).then(|| most.max(list.value_length(row) as usize)));
+    let longest = |row| {
+        lists
+            .iter()
+            .try_fold(0, |most, list| list.is_valid(row).then(|| most.max(list.value_length(row) as usize)))
+    };
     let pad = |list: &&ListArray| {
         let mut picks = Picks::new();
         for row in 0..rows {
-            picks.row(longest(row).map(|length| range(list.offsets(), row).map(Some).chain(std::iter::repeat(None)).take(length)))?;
+            picks.row(longest(row).map(|length| {
+                range(list.offsets(), row).map(Some).chain(std::iter::repeat(None)).take(length)
+            }))?;
         }
         picks.finish(&types::element(list.value_type(), true), &[list.values()])
     };
@@ -435,7 +486,11 @@ fn zip(a: &mut Args) -> Result<Typed> {
     }
     picking(a, types::element(Struct(fields.clone().into()), false), move |batch, element| {
         let columns = zipped(&batch.arrays()?, batch.rows)?;
-        let structs = StructArray::try_new(fields.clone().into(), columns.iter().map(|list| list.values().clone()).collect(), None)?;
+        let structs = StructArray::try_new(
+            fields.clone().into(),
+            columns.iter().map(|list| list.values().clone()).collect(),
+            None,
+        )?;
         lists::list(element, columns[0].offsets().clone(), Arc::new(structs), columns[0].nulls().cloned())
     })
 }
@@ -448,7 +503,10 @@ fn sequence(a: &mut Args) -> Result<Typed> {
     }
     let data_type = a.unify(a.values.clone())?[0].data_type.clone();
     if !data_type.is_integer() {
-        return Err(a.mismatch("DATATYPE_MISMATCH.SEQUENCE_WRONG_INPUT_TYPES", "It takes integers, dates or timestamps"));
+        return Err(a.mismatch(
+            "DATATYPE_MISMATCH.SEQUENCE_WRONG_INPUT_TYPES",
+            "It takes integers, dates or timestamps",
+        ));
     }
     a.values = a.all_to(&Int64)?;
     let longs = picking(a, types::element(Int64, false), |batch, element| {
@@ -456,7 +514,9 @@ fn sequence(a: &mut Args) -> Result<Typed> {
         let mut out = ListBuilder::new(Int64Builder::new()).with_field(element.clone());
         for row in 0..batch.rows {
             let ends = inputs[0].get(row).zip(inputs[1].get(row));
-            let step = |(start, stop)| inputs.get(2).map_or(Some(if start <= stop { 1 } else { -1 }), |steps| steps.get(row));
+            let step = |(start, stop)| {
+                inputs.get(2).map_or(Some(if start <= stop { 1 } else { -1 }), |steps| steps.get(row))
+            };
             let Some(((start, stop), step)) = ends.zip(ends.and_then(step)) else {
                 out.append_null();
                 continue;
@@ -464,7 +524,9 @@ fn sequence(a: &mut Args) -> Result<Typed> {
             check_direction(start, stop, step)?;
             let count = stop.abs_diff(start).checked_div(step.unsigned_abs()).unwrap_or(0).saturating_add(1);
             lists::check_size(out.values().len().saturating_add(count as usize))?;
-            out.append_value((0..count as i64).map(|index| Some(start.wrapping_add(index.wrapping_mul(step)))));
+            out.append_value(
+                (0..count as i64).map(|index| Some(start.wrapping_add(index.wrapping_mul(step)))),
+            );
         }
         Ok(out.finish())
     });
@@ -475,5 +537,8 @@ pub(super) fn check_direction(start: i64, stop: i64, step: i64) -> Result<()> {
     if start == stop || stop.cmp(&start) == step.cmp(&0) {
         return Ok(());
     }
-    Err(invalid_parameter("_LEGACY_ERROR_TEMP_3243", format!("Illegal sequence boundaries: {start} to {stop} by {step}.")))
+    Err(invalid_parameter(
+        "_LEGACY_ERROR_TEMP_3243",
+        format!("Illegal sequence boundaries: {start} to {stop} by {step}."),
+    ))
 }

@@ -12,12 +12,22 @@ const SEED: i32 = 42;
 const BASE64_LINE: usize = 76;
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true).with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    GeneralPurposeConfig::new()
+        .with_decode_allow_trailing_bits(true)
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
 pub const FUNCTIONS: &[Function] = &[
-    function("md5", 1..=1, |a| rows!(a, total |bytes: Bytes| -> Text { hex::encode(md5::Md5::digest(bytes)) })),
-    function("sha1 sha", 1..=1, |a| rows!(a, total |bytes: Bytes| -> Text { hex::encode(sha1::Sha1::digest(bytes)) })),
+    function(
+        "md5",
+        1..=1,
+        |a| rows!(a, total |bytes: Bytes| -> Text { hex::encode(md5::Md5::digest(bytes)) }),
+    ),
+    function(
+        "sha1 sha",
+        1..=1,
+        |a| rows!(a, total |bytes: Bytes| -> Text { hex::encode(sha1::Sha1::digest(bytes)) }),
+    ),
     function("sha2", 2..=2, |a| {
         rows!(a, total |bytes: Bytes, bits: Int| -> Maybe<Text> {
             match bits {
@@ -29,11 +39,17 @@ pub const FUNCTIONS: &[Function] = &[
             }
         })
     }),
-    function("crc32", 1..=1, |a| rows!(a, total |bytes: Bytes| -> Long { i64::from(crc32fast::hash(bytes)) })),
+    function(
+        "crc32",
+        1..=1,
+        |a| rows!(a, total |bytes: Bytes| -> Long { i64::from(crc32fast::hash(bytes)) }),
+    ),
     function("hash", 1..=MANY, |a| {
         hash(a, Int32, |columns| {
             let hashes = spillgate_spill::murmur3::hash_columns(columns, SEED);
-            Ok(Arc::new(Int32Array::from(hashes.map_err(|error| Error::runtime("FAILED_TO_EVALUATE", error.to_string()))?)))
+            Ok(Arc::new(Int32Array::from(
+                hashes.map_err(|error| Error::runtime("FAILED_TO_EVALUATE", error.to_string()))?,
+            )))
         })
     }),
     function("xxhash64", 1..=MANY, |a| {
@@ -74,7 +90,9 @@ pub const FUNCTIONS: &[Function] = &[
             Some(bytes.ok_or_else(|| malformed(text, format))?)
         })
     }),
-    function("encode", 2..=2, |a| rows!(a, |text: Text, charset: Text| -> Maybe<Bytes> { Some(encode(text, charset)?) })),
+    function("encode", 2..=2, |a| {
+        rows!(a, |text: Text, charset: Text| -> Maybe<Bytes> { Some(encode(text, charset)?) })
+    }),
     function("decode", 2..=MANY, |a| match a.len() {
         2 => rows!(a, |bytes: Bytes, charset: Text| -> Maybe<Text> { Some(decode(bytes, charset)?) }),
         _ => {
@@ -85,15 +103,24 @@ pub const FUNCTIONS: &[Function] = &[
             a.call("when", clauses)
         }
     }),
-    function("url_encode", 1..=1, |a| {
-        rows!(a, total |text: Text| -> Maybe<Text> { Some(form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>()) })
-    }),
+    function(
+        "url_encode",
+        1..=1,
+        |a| rows!(a, total |text: Text| -> Maybe<Text> { Some(form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>()) }),
+    ),
     function("url_decode try_url_decode", 1..=1, |a| {
         rows!(a, |text: Text| -> Maybe<Text> {
             if !text.split('%').skip(1).all(|after| after.get(..2).and_then(unhex).is_some()) {
-                return Err(invalid_parameter("CANNOT_DECODE_URL", format!("The URL '{text}' cannot be decoded.")));
+                return Err(invalid_parameter(
+                    "CANNOT_DECODE_URL",
+                    format!("The URL '{text}' cannot be decoded."),
+                ));
             }
-            Some(percent_encoding::percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned())
+            Some(
+                percent_encoding::percent_decode_str(&text.replace('+', " "))
+                    .decode_utf8_lossy()
+                    .into_owned(),
+            )
         })
     }),
 ];
@@ -102,7 +129,10 @@ fn hash(a: &mut Args, data_type: DataType, apply: fn(&[ArrayRef]) -> Result<Arra
     if a.values.iter().any(|value| !types::is_orderable(&value.data_type)) {
         return Err(a.mismatch("DATATYPE_MISMATCH.HASH_MAP_TYPE", "Equal maps can have different hashes"));
     }
-    Ok(a.kernel(data_type, move |batch| apply(&batch.arrays()?)).total().call(a.values.clone()).with_nullable(false))
+    Ok(a.kernel(data_type, move |batch| apply(&batch.arrays()?))
+        .total()
+        .call(a.values.clone())
+        .with_nullable(false))
 }
 
 /// Each value is hashed with the hash so far for a seed. Nulls are skipped.
@@ -142,7 +172,8 @@ fn miscoded(charset: &str) -> Error {
 }
 
 fn unknown_charset(charset: &str) -> Error {
-    let message = format!("The charset '{charset}' is not UTF-8, UTF-16, UTF-16BE, UTF-16LE, ISO-8859-1 or US-ASCII.");
+    let message =
+        format!("The charset '{charset}' is not UTF-8, UTF-16, UTF-16BE, UTF-16LE, ISO-8859-1 or US-ASCII.");
     invalid_parameter("INVALID_PARAMETER_VALUE.CHARSET", message)
 }
 

@@ -18,21 +18,44 @@ pub const FUNCTIONS: &[Function] = &[
     function("weekday", 1..=1, |a| date_field(a, |date| date.weekday() as i32)),
     function("$iso_weekday", 1..=1, |a| date_field(a, |date| date.weekday() as i32 + 1)),
     function("weekofyear", 1..=1, |a| date_field(a, |date| date.iso_week().week() as i32)),
-    function("dayname", 1..=1, |a| rows!(a, total |day: Date| -> Text { &WEEKDAYS[time::weekday(day) as usize][..3] })),
-    function("monthname", 1..=1, |a| rows!(a, total |day: Date| -> Text { &MONTHS[time::date(day)?.month0() as usize][..3] })),
+    function(
+        "dayname",
+        1..=1,
+        |a| rows!(a, total |day: Date| -> Text { &WEEKDAYS[time::weekday(day) as usize][..3] }),
+    ),
+    function(
+        "monthname",
+        1..=1,
+        |a| rows!(a, total |day: Date| -> Text { &MONTHS[time::date(day)?.month0() as usize][..3] }),
+    ),
     function("hour", 1..=1, |a| time_field(a, HOUR, DAY)),
     function("minute", 1..=1, |a| time_field(a, MINUTE, HOUR)),
     function("second", 1..=1, |a| time_field(a, SECOND, MINUTE)),
     function("extract date_part datepart", 2..=2, extract),
     function("date_add dateadd", 2..=2, |a| add_days(a, "date_add", i32::checked_add)),
     function("date_sub", 2..=2, |a| add_days(a, "date_sub", i32::checked_sub)),
-    function("datediff date_diff", 2..=2, |a| rows!(a, total |end: Date, start: Date| -> Int { end.wrapping_sub(start) })),
-    function("add_months", 2..=2, |a| rows!(a, total |day: Date, months: Int| -> Date { time::add_months(day, months)? })),
-    function("last_day", 1..=1, |a| rows!(a, total |day: Date| -> Date { time::add_months(start_of(day, "month")?.unwrap_or(day), 1)? - 1 })),
+    function(
+        "datediff date_diff",
+        2..=2,
+        |a| rows!(a, total |end: Date, start: Date| -> Int { end.wrapping_sub(start) }),
+    ),
+    function(
+        "add_months",
+        2..=2,
+        |a| rows!(a, total |day: Date, months: Int| -> Date { time::add_months(day, months)? }),
+    ),
+    function(
+        "last_day",
+        1..=1,
+        |a| rows!(a, total |day: Date| -> Date { time::add_months(start_of(day, "month")?.unwrap_or(day), 1)? - 1 }),
+    ),
     function("next_day", 2..=2, |a| {
         rows!(a, |day: Date, name: Text| -> Maybe<Date> {
-            let spells = |full: &&str| [&full[..2], &full[..3], full].iter().any(|form| form.eq_ignore_ascii_case(name));
-            let error = || invalid_parameter("ILLEGAL_DAY_OF_WEEK", format!("'{name}' is not a day of the week."));
+            let spells = |full: &&str| {
+                [&full[..2], &full[..3], full].iter().any(|form| form.eq_ignore_ascii_case(name))
+            };
+            let error =
+                || invalid_parameter("ILLEGAL_DAY_OF_WEEK", format!("'{name}' is not a day of the week."));
             let wanted = WEEKDAYS.iter().position(spells).ok_or_else(error)? as i32;
             Some(day + 1 + (wanted - time::weekday(day) - 1).rem_euclid(7))
         })
@@ -88,7 +111,8 @@ fn extract(a: &mut Args) -> Result<Typed> {
     }
     a.keep_label();
     let Some(field) = a.constant_text(0)? else { return Typed::null(&Float64) };
-    let unknown = || Error::analysis("INVALID_EXTRACT_FIELD", format!("Cannot extract `{field}` from this value."));
+    let unknown =
+        || Error::analysis("INVALID_EXTRACT_FIELD", format!("Cannot extract `{field}` from this value."));
     let name = match field.to_lowercase().as_str() {
         "year" | "y" | "years" | "yr" | "yrs" => "year",
         "yearofweek" => "$year_of_week",
@@ -111,7 +135,10 @@ fn extract(a: &mut Args) -> Result<Typed> {
     }
     if types::is_interval(&source.data_type) {
         let Units(first, last) = Units::of(&source.data_type, source.units);
-        return interval_field(a, Unit::parse(name).filter(|unit| (first..=last).contains(unit)).ok_or_else(unknown)?);
+        return interval_field(
+            a,
+            Unit::parse(name).filter(|unit| (first..=last).contains(unit)).ok_or_else(unknown)?,
+        );
     }
     if name != "second" {
         return a.call(name, [source]);
@@ -131,7 +158,9 @@ fn interval_field(a: &Args, unit: Unit) -> Result<Typed> {
     let kernel = a.kernel(data_type.clone(), move |batch| {
         let values = amounts(&batch.inputs[0])?.unary::<_, Int64Type>(|amount| amount % within / size);
         Ok(match data_type {
-            Decimal128(..) => Arc::new(values.unary::<_, Decimal128Type>(i128::from).with_data_type(data_type.clone())),
+            Decimal128(..) => {
+                Arc::new(values.unary::<_, Decimal128Type>(i128::from).with_data_type(data_type.clone()))
+            }
             _ => arrow::compute::cast(&values, &data_type)?,
         })
     });
@@ -167,7 +196,10 @@ fn truncate(at: i64, unit: &str, zone: &Zone) -> Result<Option<i64>> {
     };
     Ok(match size {
         Some(size) => Some(zone.instant_near(wall - wall.rem_euclid(size), at)),
-        None => start_of(time::day_of(wall), unit)?.map(time::midnight).transpose()?.map(|wall| zone.instant(wall)),
+        None => start_of(time::day_of(wall), unit)?
+            .map(time::midnight)
+            .transpose()?
+            .map(|wall| zone.instant(wall)),
     })
 }
 
@@ -190,7 +222,9 @@ fn step(unit: &str) -> Option<(i32, i64)> {
 
 fn constant_step(a: &Args) -> Result<(i32, i64)> {
     let unit = a.constant_text(0)?.unwrap_or_default();
-    let error = || Error::analysis("INVALID_PARAMETER_VALUE.DATETIME_UNIT", format!("'{unit}' is not a unit of time."));
+    let error = || {
+        Error::analysis("INVALID_PARAMETER_VALUE.DATETIME_UNIT", format!("'{unit}' is not a unit of time."))
+    };
     step(&unit.to_lowercase()).ok_or_else(error)
 }
 
@@ -216,7 +250,9 @@ fn timestamp_add(a: &mut Args) -> Result<Typed> {
     };
     let zone = a.settings.zone.clone();
     match a.data_type(2) {
-        Timestamp(_, None) => rows!(a, total |_unit: Text, count: Long, at: Wall| -> Wall { add(at, count, &Zone::UTC)? }),
+        Timestamp(_, None) => {
+            rows!(a, total |_unit: Text, count: Long, at: Wall| -> Wall { add(at, count, &Zone::UTC)? })
+        }
         _ => rows!(a, total |_unit: Text, count: Long, at: Instant| -> Instant { add(at, count, &zone)? }),
     }
 }
@@ -246,20 +282,36 @@ fn tumbling_window(a: &mut Args) -> Result<Typed> {
     a.label("window".into());
     let duration = |index| match a.constant_text(index)?.and_then(|text| time::parse_interval(&text)) {
         Some((ScalarValue::DurationMicrosecond(Some(micros)), _)) if micros > 0 || index == 3 => Ok(micros),
-        _ => Err(Error::analysis("CANNOT_PARSE_INTERVAL", "A window's duration is positive, and in weeks or less, as in '5 minutes'.")),
+        _ => Err(Error::analysis(
+            "CANNOT_PARSE_INTERVAL",
+            "A window's duration is positive, and in weeks or less, as in '5 minutes'.",
+        )),
     };
     let (length, offset) = (duration(1)?, if a.len() == 4 { duration(3)? } else { 0 });
     if a.len() > 2 && duration(2)? != length {
         return Err(Error::unsupported("sliding time windows"));
     }
-    let data_type = if a.data_type(0) == types::TIMESTAMP_NTZ { types::TIMESTAMP_NTZ } else { types::timestamp() };
+    let data_type =
+        if a.data_type(0) == types::TIMESTAMP_NTZ { types::TIMESTAMP_NTZ } else { types::timestamp() };
     let edge = |periods: i64| {
         let kernel = a.kernel(data_type.clone(), move |batch| {
             let times = batch.inputs[0].as_primitive::<arrow::datatypes::TimestampMicrosecondType>();
-            let edge = |at: i64| (at - at.wrapping_sub(offset).rem_euclid(length)).saturating_add(periods * length);
-            Ok(Arc::new(times.unary::<_, arrow::datatypes::TimestampMicrosecondType>(edge).with_data_type(times.data_type().clone())))
+            let edge =
+                |at: i64| (at - at.wrapping_sub(offset).rem_euclid(length)).saturating_add(periods * length);
+            Ok(Arc::new(
+                times
+                    .unary::<_, arrow::datatypes::TimestampMicrosecondType>(edge)
+                    .with_data_type(times.data_type().clone()),
+            ))
         });
-        Result::<_>::Ok(kernel.detail(format_args!("{length} {offset} {periods}")).strict().total().call([a.to(0, &data_type)?]).maybe_null())
+        Result::<_>::Ok(
+            kernel
+                .detail(format_args!("{length} {offset} {periods}"))
+                .strict()
+                .total()
+                .call([a.to(0, &data_type)?])
+                .maybe_null(),
+        )
     };
     let edges = vec![("start".into(), edge(0)?), ("end".into(), edge(1)?)];
     Ok(super::structs::build(edges, None))

@@ -62,16 +62,22 @@ fn coalesce(a: &mut Args) -> Result<Typed> {
     let result = if values[1..].iter().all(is_plain) {
         // Nothing after the first argument can fail, so all may be evaluated, and each only once.
         let kernel = a.kernel(data_type, |batch| {
-            batch.inputs[1..].iter().try_fold(batch.array(0)?, |found, next| match found.logical_null_count() {
-                0 => Ok(found),
-                _ if next.len() == 1 => Ok(zip(&arrow::compute::is_not_null(&found)?, &found, &Scalar::new(next))?),
-                _ => Ok(zip(&arrow::compute::is_not_null(&found)?, &found, next)?),
+            batch.inputs[1..].iter().try_fold(batch.array(0)?, |found, next| {
+                match found.logical_null_count() {
+                    0 => Ok(found),
+                    _ if next.len() == 1 => {
+                        Ok(zip(&arrow::compute::is_not_null(&found)?, &found, &Scalar::new(next))?)
+                    }
+                    _ => Ok(zip(&arrow::compute::is_not_null(&found)?, &found, next)?),
+                }
             })
         });
         kernel.total().call(values)
     } else {
         let last = values.pop().map(|value| Box::new(value.expr));
-        let clauses = values.into_iter().map(|value| (Box::new(value.expr.clone().is_not_null()), Box::new(value.expr)));
+        let clauses = values
+            .into_iter()
+            .map(|value| (Box::new(value.expr.clone().is_not_null()), Box::new(value.expr)));
         Typed::new(Expr::Case(Case::new(None, clauses.collect(), last)), data_type, true)
     };
     Ok(result.with_nullable(nullable).with_units(units))

@@ -54,11 +54,17 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     function("timestamp_millis", 1..=1, |a| instant_at(a, 1000)),
     function("timestamp_micros", 1..=1, |a| instant_at(a, 1)),
-    function("make_date", 3..=3, |a| rows!(a, |year: Int, month: Int, day: Int| -> Date { make_date(year, month, day)? })),
+    function("make_date", 3..=3, |a| {
+        rows!(a, |year: Int, month: Int, day: Int| -> Date { make_date(year, month, day)? })
+    }),
     function("make_timestamp_ntz try_make_timestamp_ntz", 6..=6, make_wall),
     function("make_timestamp make_timestamp_ltz try_make_timestamp try_make_timestamp_ltz", 6..=7, |a| {
+        if a.name == "try_make_timestamp" {
+            let fields: Vec<_> = a.values[..6].iter().map(|value| value.name.as_str()).collect();
+            a.label(format!("try_make_timestamp({})", fields.join(", ")));
+        }
         let session = a.settings.zone.name();
- a.hidden_default(6, session);
+        a.hidden_default(6, session);
         a.values = vec![make_wall(a)?, a.get(6)];
         let zone = zones(a, 1)?;
         rows!(a, |wall: Wall, name: Text| -> Instant { zone.get(name)?.instant(wall) })
@@ -76,7 +82,9 @@ pub const FUNCTIONS: &[Function] = &[
             a.values.insert(0, Typed::literal(a.settings.zone.name()).named("current_timezone()"));
         }
         let (from, to) = (zones(a, 0)?, zones(a, 1)?);
-        rows!(a, |old: Text, new: Text, wall: Wall| -> Wall { to.get(new)?.wall(from.get(old)?.instant(wall)) })
+        rows!(a, |old: Text, new: Text, wall: Wall| -> Wall {
+            to.get(new)?.wall(from.get(old)?.instant(wall))
+        })
     }),
 ];
 
@@ -94,7 +102,9 @@ impl<T: Clone> Prepared<T> {
     }
 
     fn get(&self, text: &str) -> Result<Cow<'_, T>> {
-        self.constant.as_ref().map_or_else(|| (self.read)(text).map(Cow::Owned), |known| Ok(Cow::Borrowed(known)))
+        self.constant
+            .as_ref()
+            .map_or_else(|| (self.read)(text).map(Cow::Owned), |known| Ok(Cow::Borrowed(known)))
     }
 }
 
@@ -141,7 +151,8 @@ fn unix_timestamp(a: &mut Args) -> Result<Typed> {
     }
     a.default(1, DEFAULT_PATTERN);
     let at = parse(a, &types::timestamp())?;
- a.call("div", [a.call("unix_micros", [at.clone()])?, Typed::literal(SECOND)]).map(|seconds| seconds.with_nullable(at.nullable))
+    a.call("div", [a.call("unix_micros", [at.clone()])?, Typed::literal(SECOND)])
+        .map(|seconds| seconds.with_nullable(at.nullable))
 }
 
 fn count_since_1970(a: &mut Args, unit: i64) -> Result<Typed> {
@@ -153,7 +164,11 @@ fn instant_at(a: &mut Args, unit: i64) -> Result<Typed> {
 }
 
 fn out_of_bounds(value: String) -> Error {
-    Error::new(ErrorKind::DateTime, "DATETIME_FIELD_OUT_OF_BOUNDS.WITHOUT_SUGGESTION", format!("{value} does not exist."))
+    Error::new(
+        ErrorKind::DateTime,
+        "DATETIME_FIELD_OUT_OF_BOUNDS.WITHOUT_SUGGESTION",
+        format!("{value} does not exist."),
+    )
 }
 
 fn make_date(year: i32, month: i32, day: i32) -> Result<i32> {
@@ -167,7 +182,10 @@ fn make_wall(a: &mut Args) -> Result<Typed> {
         if !(0..24).contains(&hour) || !(0..60).contains(&minute) || !(0..=MINUTE.into()).contains(&micros) {
             return Err(out_of_bounds(format!("The time {hour}:{minute}:{}", micros / i128::from(SECOND))));
         }
-        time::midnight(make_date(year, month, day)?)? + i64::from(hour) * HOUR + i64::from(minute) * MINUTE + micros as i64
+        time::midnight(make_date(year, month, day)?)?
+            + i64::from(hour) * HOUR
+            + i64::from(minute) * MINUTE
+            + micros as i64
     });
     Ok(wall?.with_nullable(nullable))
 }

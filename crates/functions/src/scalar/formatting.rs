@@ -39,7 +39,8 @@ pub const FUNCTIONS: &[Function] = &[
         2 => rows!(a, |url: Text, part: Text| -> Maybe<Text> { url_part(url, part)? }),
         _ => rows!(a, |url: Text, part: Text, key: Text| -> Maybe<Text> {
             let query = url_part(url, part)?.filter(|_| part == "QUERY");
-            query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('=')))
+            query
+                .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('=')))
         }),
     }),
 ];
@@ -62,7 +63,8 @@ fn fixed(number: &str, places: usize, to_even: bool) -> String {
 
 fn grouped(number: &str) -> String {
     let (start, mut out) = (usize::from(number.starts_with('-')), number.to_string());
-    let end = number[start..].find(|letter: char| !letter.is_ascii_digit()).map_or(number.len(), |end| start + end);
+    let end =
+        number[start..].find(|letter: char| !letter.is_ascii_digit()).map_or(number.len(), |end| start + end);
     (start + 1..end).rev().skip(2).step_by(3).for_each(|at| out.insert(at, ','));
     out
 }
@@ -71,15 +73,29 @@ fn format_string(a: &mut Args) -> Result<Typed> {
     a.values[0] = a.to(0, &Utf8)?;
     let kernel = a.kernel(Utf8, |batch| {
         let arrays = batch.arrays()?;
-        let texts = arrays.iter().map(|array| to_text(array, &Zone::UTC, Style::Cast, None)).collect::<Result<Vec<_>>>()?;
+        let texts = arrays
+            .iter()
+            .map(|array| to_text(array, &Zone::UTC, Style::Cast, None))
+            .collect::<Result<Vec<_>>>()?;
         let row = |row| {
-            let value = |index: usize| Some((texts.get(index)?.is_valid(row).then(|| texts[index].value(row)), arrays[index].data_type()));
+            let value = |index: usize| {
+                Some((
+                    texts.get(index)?.is_valid(row).then(|| texts[index].value(row)),
+                    arrays[index].data_type(),
+                ))
+            };
             texts[0].is_valid(row).then(|| format(texts[0].value(row), &value)).transpose()
         };
         Ok(Arc::new((0..batch.rows).map(row).collect::<Result<StringArray>>()?))
     });
-    if let Some(index) = a.values.iter().position(|value| value.data_type.is_temporal() || value.data_type.is_nested()) {
-        return Err(Error::unsupported(format_args!("`{}` of {}; cast it to a string", a.name, a.values[index].type_sql())));
+    if let Some(index) =
+        a.values.iter().position(|value| value.data_type.is_temporal() || value.data_type.is_nested())
+    {
+        return Err(Error::unsupported(format_args!(
+            "`{}` of {}; cast it to a string",
+            a.name,
+            a.values[index].type_sql()
+        )));
     }
     Ok(kernel.call(a.values.clone()).with_nullable(a.values[0].nullable))
 }
@@ -94,26 +110,45 @@ fn format<'v>(pattern: &str, value: &dyn Fn(usize) -> Option<Argument<'v>>) -> R
         let whole = found.get_match();
         out.push_str(&pattern[copied..whole.start()]);
         copied = whole.end();
-        let number = |group| found.get(group).map(|digits| digits.as_str().parse().unwrap_or(MAX_WIDTH).min(MAX_WIDTH));
+        let number = |group| {
+            found.get(group).map(|digits| digits.as_str().parse().unwrap_or(MAX_WIDTH).min(MAX_WIDTH))
+        };
         let (flags, width, conversion) = (&found[2], number(3).unwrap_or(0), &found[5]);
         if let "%" | "n" = conversion {
             out.push(if conversion == "%" { '%' } else { '\n' });
             continue;
         }
         next += usize::from(number(1).is_none());
-        let misfit = || invalid_parameter("INVALID_PARAMETER_VALUE.PATTERN", format!("'{}' has no argument that suits it, or spillgate does not support it.", whole.as_str()));
-        let argument = value(number(1).unwrap_or(next)).filter(|_| number(1) != Some(0)).ok_or_else(misfit)?;
+        let misfit = || {
+            invalid_parameter(
+                "INVALID_PARAMETER_VALUE.PATTERN",
+                format!(
+                    "'{}' has no argument that suits it, or spillgate does not support it.",
+                    whole.as_str()
+                ),
+            )
+        };
+        let argument =
+            value(number(1).unwrap_or(next)).filter(|_| number(1) != Some(0)).ok_or_else(misfit)?;
         let mut text = convert(argument, &conversion.to_lowercase(), number(4)).ok_or_else(misfit)?;
         if conversion.starts_with(char::is_uppercase) {
             text = text.to_uppercase();
         }
         if argument.0.is_some() {
             text = if flags.contains(',') { grouped(&text) } else { text };
-            let sign = if text.starts_with('-') { Some(text.remove(0)) } else { flags.chars().find(|flag| "+ ".contains(*flag)) };
+            let sign = if text.starts_with('-') {
+                Some(text.remove(0))
+            } else {
+                flags.chars().find(|flag| "+ ".contains(*flag))
+            };
             let digits = if flags.contains('0') { width.saturating_sub(sign.iter().len()) } else { 0 };
             text = format!("{}{text:0>digits$}", String::from_iter(sign));
         }
-        out.push_str(&if flags.contains('-') { format!("{text:<width$}") } else { format!("{text:>width$}") });
+        out.push_str(&if flags.contains('-') {
+            format!("{text:<width$}")
+        } else {
+            format!("{text:>width$}")
+        });
     }
     Ok(out + &pattern[copied..])
 }
@@ -121,8 +156,10 @@ fn format<'v>(pattern: &str, value: &dyn Fn(usize) -> Option<Argument<'v>>) -> R
 fn convert((text, data_type): Argument, conversion: &str, precision: Option<usize>) -> Option<String> {
     let cut = |text: &str| text.chars().take(precision.unwrap_or(usize::MAX)).collect();
     let Some(text) = text else { return Some(cut(if conversion == "b" { "false" } else { "null" })) };
-    let unsigned = || Some(text.parse::<i64>().ok()? as u64 & u64::MAX >> (64 - 8 * data_type.primitive_width()?));
-    let double = || if *data_type == Float32 { text.parse::<f32>().ok().map(f64::from) } else { text.parse().ok() };
+    let unsigned =
+        || Some(text.parse::<i64>().ok()? as u64 & u64::MAX >> (64 - 8 * data_type.primitive_width()?));
+    let double =
+        || if *data_type == Float32 { text.parse::<f32>().ok().map(f64::from) } else { text.parse().ok() };
     Some(match conversion {
         "s" => cut(text),
         "b" => cut(if *data_type == Boolean { text } else { "true" }),
@@ -131,7 +168,9 @@ fn convert((text, data_type): Argument, conversion: &str, precision: Option<usiz
         "o" if data_type.is_integer() => format!("{:o}", unsigned()?),
         "f" | "e" if data_type.is_floating() && !double()?.is_finite() => text.into(),
         "f" if data_type.is_floating() => fixed(&double()?.to_string(), precision.unwrap_or(6), false),
-        "f" if decimal::shape(data_type).is_some() && !data_type.is_integer() => fixed(text, precision.unwrap_or(6), false),
+        "f" if decimal::shape(data_type).is_some() && !data_type.is_integer() => {
+            fixed(text, precision.unwrap_or(6), false)
+        }
         "e" if data_type.is_floating() => {
             let shortest = format!("{:e}", double()?);
             let (mantissa, exponent) = shortest.split_once('e')?;
@@ -146,9 +185,15 @@ fn convert((text, data_type): Argument, conversion: &str, precision: Option<usiz
 
 /// A part as it is written, with nothing decoded.
 fn url_part<'u>(url: &'u str, part: &str) -> Result<Option<&'u str>> {
-    let bad_escape = url.split('%').skip(1).any(|after| !after.get(..2).is_some_and(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit())));
+    let bad_escape = url
+        .split('%')
+        .skip(1)
+        .any(|after| !after.get(..2).is_some_and(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit())));
     if bad_escape || url.contains(|letter: char| letter.is_control() || " \"<>\\^`{|}".contains(letter)) {
-        return Err(invalid_parameter("INVALID_URL", format!("The URL '{url}' is invalid. Use `try_parse_url` to get NULL instead.")));
+        return Err(invalid_parameter(
+            "INVALID_URL",
+            format!("The URL '{url}' is invalid. Use `try_parse_url` to get NULL instead."),
+        ));
     }
     let shape = r"(?s)^(?:(?<PROTOCOL>[A-Za-z][-+.A-Za-z0-9]*):)?(?://(?<AUTHORITY>(?:(?<USERINFO>[^/?#@]*)@)?(?<HOST>[-.A-Za-z0-9]+|\[[^\]]*\])(?::\d*)?|[^/?#]*))?(?<FILE>(?<PATH>(?:/[^?#]*)?|^[^:?#]*)(?:\?(?<QUERY>[^#]*))?)(?:#(?<REF>.*))?$";
     let found = super::regex::compiled(shape)?.captures(url).and_then(|parts| parts.name(part));

@@ -34,7 +34,10 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     // An interval as months or microseconds.
     function("$amount", 1..=1, |a| {
-        Ok(a.kernel(Int64, |batch| Ok(Arc::new(amounts(&batch.inputs[0])?))).strict().total().call([a.get(0)]))
+        Ok(a.kernel(Int64, |batch| Ok(Arc::new(amounts(&batch.inputs[0])?)))
+            .strict()
+            .total()
+            .call([a.get(0)]))
     }),
     // The interval of this many months or microseconds, of the second argument's type.
     function("$from_amount", 2..=2, |a| match a.data_type(1) {
@@ -44,7 +47,11 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn overflow() -> Error {
-    Error::new(ErrorKind::Arithmetic, "INTERVAL_ARITHMETIC_OVERFLOW.WITHOUT_SUGGESTION", "The interval is too long.")
+    Error::new(
+        ErrorKind::Arithmetic,
+        "INTERVAL_ARITHMETIC_OVERFLOW.WITHOUT_SUGGESTION",
+        "The interval is too long.",
+    )
 }
 
 fn zeros(a: &mut Args, whole: usize) {
@@ -106,7 +113,8 @@ pub(super) fn arithmetic(a: &mut Args, operator: Operator) -> Result<Typed> {
 }
 
 fn mismatch(a: &Args) -> Error {
-    let problem = format!("It does not take \"{}\" and \"{}\"", a.values[0].type_sql(), a.values[1].type_sql());
+    let problem =
+        format!("It does not take \"{}\" and \"{}\"", a.values[0].type_sql(), a.values[1].type_sql());
     a.mismatch("DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES", problem)
 }
 
@@ -133,7 +141,8 @@ fn shift(a: &mut Args, operator: Operator) -> Result<Typed> {
         let points = Reader::<TimestampMicrosecondArray>::new(&batch.inputs[0]);
         let moved = (0..batch.rows).map(|row| {
             let both = points.get(row).zip(steps[row.min(steps.len() - 1)]);
-            let moved = both.map(|(at, (months, days, micros))| move_instant(at, months, days, micros, &zone));
+            let moved =
+                both.map(|(at, (months, days, micros))| move_instant(at, months, days, micros, &zone));
             if batch.lenient { Ok(moved.and_then(Result::ok)) } else { moved.transpose() }
         });
         Ok(Arc::new(moved.collect::<Result<TimestampMicrosecondArray>>()?.with_data_type(data_type.clone())))
@@ -150,11 +159,20 @@ fn shift(a: &mut Args, operator: Operator) -> Result<Typed> {
 fn steps(intervals: &ArrayRef) -> Result<Vec<Option<(i32, i64, i64)>>> {
     Ok(match *intervals.data_type() {
         types::CALENDAR => {
-            let split = |step: IntervalMonthDayNano| (step.months, i64::from(step.days).saturating_mul(DAY), step.nanoseconds / 1000);
-            intervals.as_primitive::<arrow::datatypes::IntervalMonthDayNanoType>().iter().map(|step| step.map(split)).collect()
+            let split = |step: IntervalMonthDayNano| {
+                (step.months, i64::from(step.days).saturating_mul(DAY), step.nanoseconds / 1000)
+            };
+            intervals
+                .as_primitive::<arrow::datatypes::IntervalMonthDayNanoType>()
+                .iter()
+                .map(|step| step.map(split))
+                .collect()
         }
         types::YEAR_MONTH => amounts(intervals)?.iter().map(|months| Some((months? as i32, 0, 0))).collect(),
-        _ => amounts(intervals)?.iter().map(|span| span.map(|span| (0, span - span % DAY, span % DAY))).collect(),
+        _ => amounts(intervals)?
+            .iter()
+            .map(|span| span.map(|span| (0, span - span % DAY, span % DAY)))
+            .collect(),
     })
 }
 
@@ -162,7 +180,8 @@ fn difference(a: &mut Args) -> Result<Typed> {
     let points = a.unify(a.values.clone())?;
     let units = (points[0].data_type == Date32).then_some(Units(Unit::Day, Unit::Day));
     a.values = points;
-    let span = rows!(a, total |end: Wall, start: Wall| -> Span { end.checked_sub(start).ok_or_else(overflow)? })?;
+    let span =
+        rows!(a, total |end: Wall, start: Wall| -> Span { end.checked_sub(start).ok_or_else(overflow)? })?;
     Ok(span.with_units(units))
 }
 
@@ -179,7 +198,10 @@ fn between_intervals(a: &mut Args, operator: Operator) -> Result<Typed> {
         Operator::WholeDivide if is_alike => a.call(a.name, [amount(&left)?, amount(&right)?]),
         Operator::Multiply | Operator::Divide if !right.data_type.is_temporal() => {
             let factor = a.numeric(1)?;
-            let amount = a.cast(amount(&left)?, if factor.data_type.is_floating() { &Float64 } else { &Decimal128(20, 0) })?;
+            let amount = a.cast(
+                amount(&left)?,
+                if factor.data_type.is_floating() { &Float64 } else { &Decimal128(20, 0) },
+            )?;
             let scaled = a.cast(a.call("round", [a.call(a.name, [amount, factor])?])?, &Int64)?;
             Ok(interval(scaled)?.with_nullable(a.any_nullable() || a.is_try()))
         }
@@ -190,15 +212,23 @@ fn between_intervals(a: &mut Args, operator: Operator) -> Result<Typed> {
 /// `sequence` of dates or timestamps.
 pub(super) fn sequence(a: &mut Args, data_type: DataType) -> Result<Typed> {
     if a.len() == 3 && !types::is_interval(&a.data_type(2)) {
-        return Err(a.mismatch("DATATYPE_MISMATCH.SEQUENCE_WRONG_INPUT_TYPES", "The step between dates is an interval"));
+        return Err(a.mismatch(
+            "DATATYPE_MISMATCH.SEQUENCE_WRONG_INPUT_TYPES",
+            "The step between dates is an interval",
+        ));
     }
     let is_instant = data_type == types::timestamp();
-    let (zone, points) = if is_instant { (a.settings.zone.clone(), data_type.clone()) } else { (Zone::UTC, types::TIMESTAMP_NTZ) };
+    let (zone, points) = if is_instant {
+        (a.settings.zone.clone(), data_type.clone())
+    } else {
+        (Zone::UTC, types::TIMESTAMP_NTZ)
+    };
     for index in 0..2 {
         a.values[index] = a.to(index, &points)?;
     }
     let times = super::arrays::picking(a, types::element(points, false), move |batch, element| {
-        let [starts, stops] = [0, 1].map(|index| Reader::<TimestampMicrosecondArray>::new(&batch.inputs[index]));
+        let [starts, stops] =
+            [0, 1].map(|index| Reader::<TimestampMicrosecondArray>::new(&batch.inputs[index]));
         let steps = batch.inputs.get(2).map(steps).transpose()?;
         let times = TimestampMicrosecondBuilder::new().with_data_type(element.data_type().clone());
         let mut out = ListBuilder::new(times).with_field(element.clone());
@@ -209,9 +239,11 @@ pub(super) fn sequence(a: &mut Args, data_type: DataType) -> Result<Typed> {
                 None => ends.map(|(start, stop)| (0, if start <= stop { DAY } else { -DAY }, 0)),
             };
             if let Some(((start, stop), (months, days, micros))) = ends.zip(step) {
-                let least = (i64::from(months).saturating_mul(28 * DAY)).saturating_add(days).saturating_add(micros);
+                let least =
+                    (i64::from(months).saturating_mul(28 * DAY)).saturating_add(days).saturating_add(micros);
                 super::arrays::check_direction(start, stop, least)?;
-                let most = stop.abs_diff(start).checked_div(least.unsigned_abs()).map_or(0, |count| count + 1);
+                let most =
+                    stop.abs_diff(start).checked_div(least.unsigned_abs()).map_or(0, |count| count + 1);
                 lists::check_size(out.values().len().saturating_add(most as usize))?;
                 for index in 0..=most as i64 {
                     let at = move_instant(start, months * index as i32, days * index, micros * index, &zone)?;

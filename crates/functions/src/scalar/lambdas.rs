@@ -49,7 +49,10 @@ pub const FUNCTIONS: &[Function] = &[
     function("map_zip_with", 3..=3, |a| {
         let keys = a.call("array_union", [project(entries(a, 0)?, 0), project(entries(a, 1)?, 0)])?;
         let key = Typed::column("key", types::children(&keys.data_type)[0].data_type().clone(), false);
-        let values = |index| Ok(Lambda::new(std::slice::from_ref(&key), a.call("element_at", [a.get(index), key.clone()])?)?.over(vec![keys.clone()]));
+        let values = |index| {
+            Ok(Lambda::new(std::slice::from_ref(&key), a.call("element_at", [a.get(index), key.clone()])?)?
+                .over(vec![keys.clone()]))
+        };
         let lists = [Ok(keys.clone()), values(0), values(1)].into_iter().collect::<Result<Vec<_>>>()?;
         let offered: Vec<_> = lists.iter().map(|list| types::children(&list.data_type)[0].clone()).collect();
         let merged = Lambda::resolve(a, 2, &offered, None)?.over(lists);
@@ -70,10 +73,17 @@ impl Lambda {
     fn resolve(a: &mut Args, index: usize, offered: &[FieldRef], result: Option<DataType>) -> Result<Self> {
         let resolve = a.lambdas.as_mut().expect("the planner calls higher-order functions");
         let (parameters, body) = resolve(index, offered)?;
-        let name = format!("lambdafunction({}{})", body.name, ", namedlambdavariable()".repeat(parameters.len()));
+        let name =
+            format!("lambdafunction({}{})", body.name, ", namedlambdavariable()".repeat(parameters.len()));
         a.values[index] = body.named(name);
         let body = match result {
-            Some(result) if a.data_type(index) == Null || crate::cast::all_nullable(&a.data_type(index)) == crate::cast::all_nullable(&result) => a.cast(a.get(index), &result)?,
+            Some(result)
+                if a.data_type(index) == Null
+                    || crate::cast::all_nullable(&a.data_type(index))
+                        == crate::cast::all_nullable(&result) =>
+            {
+                a.cast(a.get(index), &result)?
+            }
             Some(result) => return Err(a.wrong_type(index, types::sql(&result))),
             None => a.get(index),
         };
@@ -83,14 +93,26 @@ impl Lambda {
     fn new(parameters: &[Typed], mut body: Typed) -> Result<Self> {
         let mut inputs: Vec<Expr> = parameters.iter().map(|parameter| parameter.expr.clone()).collect();
         let numbered = std::mem::take(&mut body.expr).transform_down(|node| {
-            let root = std::iter::successors(Some(&node), |path| field_access(path).map(|(base, ..)| base)).last().unwrap_or(&node);
-            let is_outside = matches!(root, Expr::Column(_) | Expr::ScalarSubquery(_) | Expr::AggregateFunction(_) | Expr::WindowFunction(_));
+            let root = std::iter::successors(Some(&node), |path| field_access(path).map(|(base, ..)| base))
+                .last()
+                .unwrap_or(&node);
+            let is_outside = matches!(
+                root,
+                Expr::Column(_)
+                    | Expr::ScalarSubquery(_)
+                    | Expr::AggregateFunction(_)
+                    | Expr::WindowFunction(_)
+            );
             if !is_outside || (*root != node && inputs[..parameters.len()].contains(root)) {
                 return Ok(Transformed::no(node));
             }
             let index = inputs.iter().position(|input| *input == node).unwrap_or(inputs.len());
             inputs.extend((index == inputs.len()).then_some(node));
-            Ok(Transformed::new(Expr::Column(Column::new_unqualified(index.to_string())), true, TreeNodeRecursion::Jump))
+            Ok(Transformed::new(
+                Expr::Column(Column::new_unqualified(index.to_string())),
+                true,
+                TreeNodeRecursion::Jump,
+            ))
         });
         body.expr = numbered?.data;
         let captured = inputs.drain(parameters.len()..).map(|expr| Typed::new(expr, Null, false)).collect();
@@ -108,14 +130,24 @@ impl Lambda {
             offered.push(take(&batch.array(index)?, rows, None)?);
         }
         if self.compiled.get().is_none() {
-            let fields = offered.iter().enumerate().map(|(index, array)| Field::new(index.to_string(), array.data_type().clone(), true));
+            let fields = offered
+                .iter()
+                .enumerate()
+                .map(|(index, array)| Field::new(index.to_string(), array.data_type().clone(), true));
             _ = self.compiled.set(Compiled::new(&self.body.expr, fields.collect())?);
         }
         self.compiled.get().expect("it was just set").evaluate(offered, rows.len())
     }
 
-    fn call(self, name: &str, result: DataType, inputs: Vec<Typed>, run: impl Fn(&Self, &Batch) -> Result<ArrayRef> + Send + Sync + 'static) -> Typed {
-        let (detail, is_volatile, captured) = (format!("{:?}", self.body.expr), self.body.expr.is_volatile(), self.captured.clone());
+    fn call(
+        self,
+        name: &str,
+        result: DataType,
+        inputs: Vec<Typed>,
+        run: impl Fn(&Self, &Batch) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Typed {
+        let (detail, is_volatile, captured) =
+            (format!("{:?}", self.body.expr), self.body.expr.is_volatile(), self.captured.clone());
         let kernel = Kernel::new(name, result, move |batch| run(&self, batch)).detail(detail);
         if is_volatile { kernel.volatile() } else { kernel }.call(inputs.into_iter().chain(captured))
     }
@@ -125,13 +157,21 @@ impl Lambda {
         let (element, count) = (types::element(self.body.data_type.clone(), self.body.nullable), lists.len());
         self.call("transform", List(element.clone()), lists, move |lambda, batch| {
             let arrays = (0..count).map(|index| batch.array(index)).collect::<Result<Vec<_>>>()?;
-            let lists = if count == 1 { vec![lists::compact(&arrays[0])?] } else { zipped(&arrays, batch.rows)? };
+            let lists =
+                if count == 1 { vec![lists::compact(&arrays[0])?] } else { zipped(&arrays, batch.rows)? };
             let mut offered: Vec<_> = lists.iter().map(|list| list.values().clone()).collect();
             if lambda.parameters > count {
-                offered.push(Arc::new(Int32Array::from_iter_values(lists[0].offsets().lengths().flat_map(|length| 0..length as i32))));
+                offered.push(Arc::new(Int32Array::from_iter_values(
+                    lists[0].offsets().lengths().flat_map(|length| 0..length as i32),
+                )));
             }
             let results = lambda.evaluate(batch, offered, &lists::parents(&lists[0]))?;
-            Ok(Arc::new(lists::list(&element, lists[0].offsets().clone(), results, lists[0].nulls().cloned())?))
+            Ok(Arc::new(lists::list(
+                &element,
+                lists[0].offsets().clone(),
+                results,
+                lists[0].nulls().cloned(),
+            )?))
         })
     }
 }
@@ -151,10 +191,14 @@ fn over_entries(a: &mut Args, result: Option<DataType>) -> Result<([Typed; 2], T
 /// The elements of `list` whose places in `keep` are true.
 fn masked(list: Typed, keep: Typed) -> Result<Typed> {
     let kernel = Kernel::new("filter", list.data_type.clone(), |batch| {
-        let (list, keep, mut picks) = (lists::compact(&batch.array(0)?)?, lists::compact(&batch.array(1)?)?, Picks::new());
+        let (list, keep, mut picks) =
+            (lists::compact(&batch.array(0)?)?, lists::compact(&batch.array(1)?)?, Picks::new());
         let keep = keep.values().as_boolean();
         for row in 0..batch.rows {
-            picks.row(list.is_valid(row).then(|| range(list.offsets(), row).filter(|at| keep.is_valid(*at) && keep.value(*at))))?;
+            picks
+                .row(list.is_valid(row).then(|| {
+                    range(list.offsets(), row).filter(|at| keep.is_valid(*at) && keep.value(*at))
+                }))?;
         }
         Ok(Arc::new(picks.finish(lists::element_of(&list), &[list.values()])?))
     });
@@ -180,8 +224,14 @@ fn fold(a: &mut Args) -> Result<Typed> {
             if active == 0 {
                 break;
             }
-            let places = UInt32Array::from_iter_values(rows[..active].iter().map(|row| (list.offsets()[*row as usize] + step) as u32));
-            states = merge.evaluate(batch, vec![states.slice(0, active), take(list.values(), &places, None)?], &rows[..active].to_vec().into())?;
+            let places = UInt32Array::from_iter_values(
+                rows[..active].iter().map(|row| (list.offsets()[*row as usize] + step) as u32),
+            );
+            states = merge.evaluate(
+                batch,
+                vec![states.slice(0, active), take(list.values(), &places, None)?],
+                &rows[..active].to_vec().into(),
+            )?;
         }
         let mut places = vec![0; batch.rows];
         rows.iter().enumerate().for_each(|(place, row)| places[*row as usize] = place as u32);
@@ -189,12 +239,17 @@ fn fold(a: &mut Args) -> Result<Typed> {
         Ok(take(&all, &UInt32Array::new(places.into(), list.nulls().cloned()), None)?)
     });
     if a.len() == 3 {
-        a.label(format!("{}({}, lambdafunction(namedlambdavariable(), namedlambdavariable()))", a.name, a.names_from(0)));
+        a.label(format!(
+            "{}({}, lambdafunction(namedlambdavariable(), namedlambdavariable()))",
+            a.name,
+            a.names_from(0)
+        ));
         return Ok(folded.maybe_null());
     }
     let (finish, present) = (Lambda::resolve(a, 3, &offered[..1], None)?, a.call("isnotnull", [a.get(0)])?);
     let nullable = finish.body.nullable || a.values[0].nullable;
-    let finished = a.call("get", [finish.over(vec![a.call("array", [folded.maybe_null()])?]), Typed::literal(0)])?;
+    let finished =
+        a.call("get", [finish.over(vec![a.call("array", [folded.maybe_null()])?]), Typed::literal(0)])?;
     Ok(a.call("when", [present, finished])?.with_nullable(nullable))
 }
 
@@ -206,7 +261,11 @@ fn sort(a: &mut Args) -> Result<Typed> {
     }
     a.require_order(element.data_type())?;
     let compare = "(IF(((V IS NULL) AND (V IS NULL)), 0, (IF((V IS NULL), 1, (IF((V IS NULL), -1, (IF((V < V), -1, (IF((V > V), 1, 0))))))))))";
-    a.label(format!("array_sort({}, {})", a.values[0].name, format!("lambdafunction({compare}, V, V)").replace('V', "namedlambdavariable()")));
+    a.label(format!(
+        "array_sort({}, {})",
+        a.values[0].name,
+        format!("lambdafunction({compare}, V, V)").replace('V', "namedlambdavariable()")
+    ));
     picking(a, element, |batch, element| {
         let (list, mut picks) = (lists::compact(&batch.inputs[0])?, Picks::new());
         let (keys, is_null) = (lists::keys(list.values())?, lists::null_test(list.values()));
@@ -224,27 +283,44 @@ fn merge_sort(compare: &Lambda, batch: &Batch) -> Result<ArrayRef> {
     let list = lists::compact(&batch.array(0)?)?;
     let mut order: Vec<u32> = (0..list.values().len() as u32).collect();
     let longest = list.offsets().lengths().max().unwrap_or(0);
-    for width in std::iter::successors(Some(1), |width| Some(width * 2)).take_while(|width| *width < longest) {
+    for width in std::iter::successors(Some(1), |width| Some(width * 2)).take_while(|width| *width < longest)
+    {
         let runs = |row| {
             let all = range(list.offsets(), row);
             let end = move |at: usize| at.min(all.end);
-            all.clone().step_by(2 * width).map(move |at| (row as u32, at, at..end(at + width), end(at + width)..end(at + 2 * width)))
+            all.clone()
+                .step_by(2 * width)
+                .map(move |at| (row as u32, at, at..end(at + width), end(at + width)..end(at + 2 * width)))
         };
         let (mut merges, from): (Vec<_>, _) = ((0..batch.rows).flat_map(runs).collect(), order.clone());
         while !merges.is_empty() {
-            for (_, to, left, right) in merges.extract_if(.., |(_, _, left, right)| std::ops::Range::is_empty(left) || std::ops::Range::is_empty(right)) {
+            for (_, to, left, right) in merges.extract_if(.., |(_, _, left, right)| {
+                std::ops::Range::is_empty(left) || std::ops::Range::is_empty(right)
+            }) {
                 left.chain(right).zip(to..).for_each(|(at, to)| order[to] = from[at]);
             }
             let heads = |places: Vec<u32>| take(list.values(), &UInt32Array::from(places), None);
-            let (lefts, rights) = merges.iter().map(|(_, _, left, right)| (from[left.start], from[right.start])).unzip();
-            let signs = compare.evaluate(batch, vec![heads(lefts)?, heads(rights)?], &merges.iter().map(|merge| merge.0).collect())?;
+            let (lefts, rights) =
+                merges.iter().map(|(_, _, left, right)| (from[left.start], from[right.start])).unzip();
+            let signs = compare.evaluate(
+                batch,
+                vec![heads(lefts)?, heads(rights)?],
+                &merges.iter().map(|merge| merge.0).collect(),
+            )?;
             for ((_, to, left, right), sign) in merges.iter_mut().zip(signs.as_primitive::<Int32Type>()) {
-                let sign = sign.ok_or_else(|| Error::runtime("COMPARATOR_RETURNS_NULL", "The comparator of `array_sort` gave NULL."))?;
+                let sign = sign.ok_or_else(|| {
+                    Error::runtime("COMPARATOR_RETURNS_NULL", "The comparator of `array_sort` gave NULL.")
+                })?;
                 order[*to] = from[if sign <= 0 { left } else { right }.next().expect("neither run is empty")];
                 *to += 1;
             }
         }
     }
     let values = take(list.values(), &UInt32Array::from(order), None)?;
-    Ok(Arc::new(lists::list(lists::element_of(&list), list.offsets().clone(), values, list.nulls().cloned())?))
+    Ok(Arc::new(lists::list(
+        lists::element_of(&list),
+        list.offsets().clone(),
+        values,
+        list.nulls().cloned(),
+    )?))
 }

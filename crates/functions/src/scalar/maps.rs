@@ -22,7 +22,11 @@ pub const FUNCTIONS: &[Function] = &[
         building(a, key.data_type(), &value, |batch| {
             let arrays = batch.arrays()?;
             let [keys, values] = [0, 1].map(|index| arrays[index].as_list::<i32>());
-            let differ = |row| keys.is_valid(row) && values.is_valid(row) && keys.value_length(row) != values.value_length(row);
+            let differ = |row| {
+                keys.is_valid(row)
+                    && values.is_valid(row)
+                    && keys.value_length(row) != values.value_length(row)
+            };
             if (0..batch.rows).any(differ) {
                 return Err(Error::runtime("_LEGACY_ERROR_TEMP_2128", "A map needs as many values as keys."));
             }
@@ -38,7 +42,8 @@ pub const FUNCTIONS: &[Function] = &[
         let mut entries = a.get(0);
         if entry.is_nullable() {
             // A null entry makes the whole map null.
-            let sizes = [a.call("size", [a.get(0)])?, a.call("size", [a.call("array_compact", [a.get(0)])?])?];
+            let sizes =
+                [a.call("size", [a.get(0)])?, a.call("size", [a.call("array_compact", [a.get(0)])?])?];
             entries = a.call("when", [a.call("=", sizes)?, a.call("array_compact", [entries])?])?;
         }
         a.call("map_from_arrays", [project(entries.clone(), 0), project(entries, 1)])
@@ -60,10 +65,13 @@ pub const FUNCTIONS: &[Function] = &[
         a.default(2, ":");
         a.values = a.all_to(&Utf8)?;
         building(a, &Utf8, &types::element(Utf8, true), |batch| {
-            let [texts, between, within] = [0, 1, 2].map(|index| Reader::<StringArray>::new(&batch.inputs[index]));
+            let [texts, between, within] =
+                [0, 1, 2].map(|index| Reader::<StringArray>::new(&batch.inputs[index]));
             let (mut keys, mut values) = (Texts::builder(batch.rows), StringBuilder::new());
             for row in 0..batch.rows {
-                let Some(((text, between), within)) = texts.get(row).zip(between.get(row)).zip(within.get(row)) else {
+                let Some(((text, between), within)) =
+                    texts.get(row).zip(between.get(row)).zip(within.get(row))
+                else {
                     keys.append_null();
                     continue;
                 };
@@ -110,10 +118,12 @@ pub(super) fn value_of(a: &mut Args) -> Result<Typed> {
         Some(common) if a.data_type(1) != Utf8 && *key.data_type() != Utf8 => common,
         _ => key.data_type().clone(),
     };
-    let map = a.cast(a.get(0), &types::map(common.clone(), value.data_type().clone(), value.is_nullable()))?;
+    let map =
+        a.cast(a.get(0), &types::map(common.clone(), value.data_type().clone(), value.is_nullable()))?;
     let kernel = a.kernel(value.data_type().clone(), |batch| {
         let map = batch.inputs[0].as_map();
-        let search = Search::among(lists::entries(&batch.inputs[0]).as_list().clone(), map.keys(), &batch.inputs[1])?;
+        let search =
+            Search::among(lists::entries(&batch.inputs[0]).as_list().clone(), map.keys(), &batch.inputs[1])?;
         let picks: UInt32Array = (0..batch.rows).map(|row| Some(search.find(row)?.1? as u32)).collect();
         Ok(take(map.values(), &picks, None)?)
     });
@@ -121,9 +131,16 @@ pub(super) fn value_of(a: &mut Args) -> Result<Typed> {
 }
 
 /// A function of all the arguments that gives lists of keys, and a value for each key.
-fn building(a: &Args, key: &DataType, value: &Field, entries: fn(&Batch) -> Result<(ListArray, ArrayRef)>) -> Result<Typed> {
+fn building(
+    a: &Args,
+    key: &DataType,
+    value: &Field,
+    entries: fn(&Batch) -> Result<(ListArray, ArrayRef)>,
+) -> Result<Typed> {
     if !types::is_orderable(key) {
-        return Err(a.mismatch("DATATYPE_MISMATCH.INVALID_MAP_KEY_TYPE", "A map's key cannot be or hold a map"));
+        return Err(
+            a.mismatch("DATATYPE_MISMATCH.INVALID_MAP_KEY_TYPE", "A map's key cannot be or hold a map")
+        );
     }
     let data_type = types::map(key.clone(), value.data_type().clone(), value.is_nullable());
     let last_wins = a.settings.last_key_wins;
@@ -133,7 +150,13 @@ fn building(a: &Args, key: &DataType, value: &Field, entries: fn(&Batch) -> Resu
         let DataType::Map(entry, _) = &data_type else { unreachable!("it was made as a map") };
         let layout = types::children(&data_type).into_iter().cloned().collect();
         let entries = StructArray::try_new(layout, vec![keys.values().clone(), values], None)?;
-        Ok(Arc::new(MapArray::try_new(entry.clone(), keys.offsets().clone(), entries, keys.nulls().cloned(), false)?))
+        Ok(Arc::new(MapArray::try_new(
+            entry.clone(),
+            keys.offsets().clone(),
+            entries,
+            keys.nulls().cloned(),
+            false,
+        )?))
     });
     Ok(kernel.strict().call(a.values.clone()))
 }
@@ -156,12 +179,18 @@ fn unique(keys: &ListArray, values: &ArrayRef, last_wins: bool) -> Result<(ListA
             } else if last_wins {
                 value_picks[place] = at as u32;
             } else {
-                let key = crate::cast::literal_name(&keys.values().slice(at, 1), &crate::time::Zone::UTC, None);
-                let message = format!("The map key {key} is repeated. Set spark.sql.mapKeyDedupPolicy to LAST_WIN to keep its last value.");
+                let key =
+                    crate::cast::literal_name(&keys.values().slice(at, 1), &crate::time::Zone::UTC, None);
+                let message = format!(
+                    "The map key {key} is repeated. Set spark.sql.mapKeyDedupPolicy to LAST_WIN to keep its last value."
+                );
                 return Err(Error::runtime("DUPLICATED_MAP_KEY", message));
             }
         }
         picks.row(keys.is_valid(row).then_some(kept))?;
     }
-    Ok((picks.finish(lists::element_of(keys), &[keys.values()])?, take(values, &UInt32Array::from(value_picks), None)?))
+    Ok((
+        picks.finish(lists::element_of(keys), &[keys.values()])?,
+        take(values, &UInt32Array::from(value_picks), None)?,
+    ))
 }

@@ -12,7 +12,9 @@ pub const FUNCTIONS: &[Function] = &[
     function("acos", 1..=1, |a| unary(a, libm::acos)),
     function("acosh", 1..=1, |a| unary(a, |x| libm::log(x + (x * x - 1.0).sqrt()))),
     function("asin", 1..=1, |a| unary(a, libm::asin)),
-    function("asinh", 1..=1, |a| unary(a, |x| if x.is_infinite() { x } else { libm::log(x + (x * x + 1.0).sqrt()) })),
+    function("asinh", 1..=1, |a| {
+        unary(a, |x| if x.is_infinite() { x } else { libm::log(x + (x * x + 1.0).sqrt()) })
+    }),
     function("atan", 1..=1, |a| unary(a, libm::atan)),
     function("atanh", 1..=1, |a| unary(a, |x| 0.5 * (libm::log1p(x) - libm::log1p(-x)))),
     function("cbrt", 1..=1, |a| unary(a, libm::cbrt)),
@@ -24,7 +26,9 @@ pub const FUNCTIONS: &[Function] = &[
     function("exp", 1..=1, |a| unary(a, libm::exp)),
     function("expm1", 1..=1, |a| unary(a, libm::expm1)),
     function("radians", 1..=1, |a| unary(a, f64::to_radians)),
-    function("rint", 1..=1, |a| Ok(rows!(a, total |x: Double| -> Double { x.round_ties_even() })?.maybe_null())),
+    function("rint", 1..=1, |a| {
+        Ok(rows!(a, total |x: Double| -> Double { x.round_ties_even() })?.maybe_null())
+    }),
     function("sec", 1..=1, |a| unary(a, |x| 1.0 / x.cos())),
     function("sign", 1..=1, |a| a.call("signum", [a.get(0)])),
     function("signum", 1..=1, |a| unary(a, |x| if x == 0.0 { x } else { x.signum() })),
@@ -60,14 +64,20 @@ pub const FUNCTIONS: &[Function] = &[
             if y.is_nan() || (x.abs() == 1.0 && y.is_infinite()) { f64::NAN } else { libm::pow(x, y) }
         })
     }),
-    function("factorial", 1..=1, |a| {
-        rows!(a, total |n: Int| -> Maybe<Long> { (0..=20).contains(&n).then(|| (1..=i64::from(n)).product::<i64>()) })
-    }),
+    function(
+        "factorial",
+        1..=1,
+        |a| rows!(a, total |n: Int| -> Maybe<Long> { (0..=20).contains(&n).then(|| (1..=i64::from(n)).product::<i64>()) }),
+    ),
     function("bin", 1..=1, |a| rows!(a, total |n: Long| -> Text { format!("{n:b}") })),
-    function("conv", 3..=3, |a| rows!(a, |text: Text, from: Int, to: Int| -> Maybe<Text> { convert_base(text, from, to)? })),
-    function("width_bucket", 4..=4, |a| {
-        rows!(a, total |x: Double, from: Double, to: Double, count: Long| -> Maybe<Long> { bucket(x, from, to, count) })
+    function("conv", 3..=3, |a| {
+        rows!(a, |text: Text, from: Int, to: Int| -> Maybe<Text> { convert_base(text, from, to)? })
     }),
+    function(
+        "width_bucket",
+        4..=4,
+        |a| rows!(a, total |x: Double, from: Double, to: Double, count: Long| -> Maybe<Long> { bucket(x, from, to, count) }),
+    ),
     function("&", 2..=2, |a| bitwise(a, Operator::BitwiseAnd)),
     function("|", 2..=2, |a| bitwise(a, Operator::BitwiseOr)),
     function("^", 2..=2, |a| bitwise(a, Operator::BitwiseXor)),
@@ -110,7 +120,8 @@ fn unary(a: &mut Args, apply: fn(f64) -> f64) -> Result<Typed> {
 
 /// Null at or below `floor`.
 fn logarithm(a: &mut Args, floor: f64, apply: fn(f64) -> f64) -> Result<Typed> {
-    let result = rows!(a, total |x: Double| -> Maybe<Double> { if x <= floor { None } else { Some(apply(x)) } })?;
+    let result =
+        rows!(a, total |x: Double| -> Maybe<Double> { if x <= floor { None } else { Some(apply(x)) } })?;
     if a.name == "ln" { Ok(result) } else { capitals(a, result) }
 }
 
@@ -128,7 +139,11 @@ fn bitwise(a: &mut Args, operator: Operator) -> Result<Typed> {
     if !left.data_type.is_integer() {
         return Err(a.mismatch("DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE", "It takes integers"));
     }
-    Ok(Typed::new(binary_expr(left.expr, operator, right.expr), left.data_type, left.nullable || right.nullable))
+    Ok(Typed::new(
+        binary_expr(left.expr, operator, right.expr),
+        left.data_type,
+        left.nullable || right.nullable,
+    ))
 }
 
 fn shift(a: &mut Args, narrow: fn(i32, u32) -> i32, wide: fn(i64, u32) -> i64) -> Result<Typed> {
@@ -155,9 +170,13 @@ fn convert_base(text: &str, from: i32, to: i32) -> Result<Option<String>> {
     if text.is_empty() || !(2..=36).contains(&from) || !(2..=36).contains(&base) {
         return Ok(None);
     }
-    let digits = text.strip_prefix('-').unwrap_or(text).chars().map_while(|digit| digit.to_digit(from as u32));
-    let value = digits.into_iter().try_fold(0_u64, |n, digit| n.checked_mul(from as u64)?.checked_add(digit.into()));
-    let value = value.ok_or_else(|| Error::new(ErrorKind::Arithmetic, "ARITHMETIC_OVERFLOW", "Overflow in conv()."))? as i64;
+    let digits =
+        text.strip_prefix('-').unwrap_or(text).chars().map_while(|digit| digit.to_digit(from as u32));
+    let value =
+        digits.into_iter().try_fold(0_u64, |n, digit| n.checked_mul(from as u64)?.checked_add(digit.into()));
+    let value = value
+        .ok_or_else(|| Error::new(ErrorKind::Arithmetic, "ARITHMETIC_OVERFLOW", "Overflow in conv()."))?
+        as i64;
     let (magnitude, negative) = match (to < 0, text.starts_with('-')) {
         (true, negative) => (value.unsigned_abs(), negative || value < 0),
         (false, true) => (if value < 0 { u64::MAX } else { value.wrapping_neg() as u64 }, false),

@@ -7,22 +7,33 @@ use crate::cast::{Style, to_text};
 use crate::task;
 
 pub const FUNCTIONS: &[Function] = &[
-    function("boolean tinyint smallint int bigint float double decimal date timestamp binary string", 1..=1, |a| {
-        a.label(a.get(0).name);
-        a.cast(a.get(0), &(a.settings.parse_type)(a.name)?)
-    }),
+    function(
+        "boolean tinyint smallint int bigint float double decimal date timestamp binary string",
+        1..=1,
+        |a| {
+            a.label(a.get(0).name);
+            a.cast(a.get(0), &(a.settings.parse_type)(a.name)?)
+        },
+    ),
     function("typeof", 1..=1, |a| {
         let value = a.get(0);
-        Ok(Typed::literal(if value.units.is_some() { value.type_sql().to_lowercase() } else { types::name(&value.data_type) }))
+        Ok(Typed::literal(if value.units.is_some() {
+            value.type_sql().to_lowercase()
+        } else {
+            types::name(&value.data_type)
+        }))
     }),
     function("to_pretty_string", 1..=1, |a| {
         let (zone, units) = (a.settings.zone.clone(), a.values[0].units);
-        let kernel = a.kernel(Utf8, move |batch| Ok(Arc::new(to_text(&batch.inputs[0], &zone, Style::Show, units)?)));
+        let kernel =
+            a.kernel(Utf8, move |batch| Ok(Arc::new(to_text(&batch.inputs[0], &zone, Style::Show, units)?)));
         Ok(kernel.detail(format_args!("{units:?}")).total().call([a.get(0)]).with_nullable(false))
     }),
     function("raise_error", 1..=1, |a| {
         a.label(format!("raise_error(USER_RAISED_EXCEPTION, map(errorMessage, {}))", a.values[0].name));
-        let kernel = a.kernel(Null, |batch| Err(Error::runtime("USER_RAISED_EXCEPTION", batch.inputs[0].as_string::<i32>().value(0))));
+        let kernel = a.kernel(Null, |batch| {
+            Err(Error::runtime("USER_RAISED_EXCEPTION", batch.inputs[0].as_string::<i32>().value(0)))
+        });
         Ok(kernel.call([a.to(0, &Utf8)?]).maybe_null())
     }),
     function("assert_true", 1..=2, |a| {
@@ -33,7 +44,10 @@ pub const FUNCTIONS: &[Function] = &[
     function("$single_row", 2..=2, |a| {
         let kernel = a.kernel(a.data_type(0), |batch| {
             if arrow::compute::max(batch.inputs[1].as_primitive::<Int64Type>()) > Some(1) {
-                return Err(Error::runtime("SCALAR_SUBQUERY_TOO_MANY_ROWS", "A subquery used as an expression gave more than one row."));
+                return Err(Error::runtime(
+                    "SCALAR_SUBQUERY_TOO_MANY_ROWS",
+                    "A subquery used as an expression gave more than one row.",
+                ));
             }
             batch.array(0)
         });
@@ -46,22 +60,30 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     function("spark_partition_id", 0..=0, |a| {
         a.label_as("SPARK_PARTITION_ID");
-        Ok(stateful(a, Int32, |_| 0, |_, rows| Arc::new(Int32Array::from_value(task::partition() as i32, rows))))
+        Ok(stateful(
+            a,
+            Int32,
+            |_| 0,
+            |_, rows| Arc::new(Int32Array::from_value(task::partition() as i32, rows)),
+        ))
     }),
     function("monotonically_increasing_id", 0..=0, |a| {
-        Ok(stateful(a, Int64, |partition| partition << 33, |next, rows| {
-            *next += rows as u64;
-            Arc::new(Int64Array::from_iter_values(*next as i64 - rows as i64..*next as i64))
-        }))
+        Ok(stateful(
+            a,
+            Int64,
+            |partition| partition << 33,
+            |next, rows| {
+                *next += rows as u64;
+                Arc::new(Int64Array::from_iter_values(*next as i64 - rows as i64..*next as i64))
+            },
+        ))
     }),
     function("rand random", 0..=1, |a| {
         a.label_as("rand");
         random(a, uniform)
     }),
     function("randn", 0..=1, gaussian),
-    function("uuid", 0..=0, |a| {
-        Ok(stateful(a, Utf8, |_| 0, |_, rows| Arc::new(StringArray::from_iter_values((0..rows).map(|_| uuid::Uuid::new_v4().to_string())))))
-    }),
+    function("uuid", 0..=1, uuids),
 ];
 
 /// A function with one word of state in each task, which starts from the partition's number.
@@ -96,7 +118,10 @@ fn scrambled(seed: u64) -> u64 {
     /// Scala's `MurmurHash3.arraySeed`.
     const ARRAY_SEED: i32 = 0x3c07_4a61;
     let bytes: ArrayRef = Arc::new(BinaryArray::from_iter_values([seed.to_be_bytes()]));
-    let hash = |seed| spillgate_spill::murmur3::hash_columns(std::slice::from_ref(&bytes), seed).map_or(0, |hashes| hashes[0]);
+    let hash = |seed| {
+        spillgate_spill::murmur3::hash_columns(std::slice::from_ref(&bytes), seed)
+            .map_or(0, |hashes| hashes[0])
+    };
     let low = hash(ARRAY_SEED);
     (hash(low) as u64) << 32 | u64::from(low as u32)
 }
@@ -114,7 +139,9 @@ fn uniform(state: &mut u64) -> f64 {
 
 fn random(a: &Args, draw: fn(&mut u64) -> f64) -> Result<Typed> {
     let seed = seed(a)?;
-    let next = move |state: &mut u64, rows| Arc::new(Float64Array::from_iter_values((0..rows).map(|_| draw(state)))) as _;
+    let next = move |state: &mut u64, rows| {
+        Arc::new(Float64Array::from_iter_values((0..rows).map(|_| draw(state)))) as _
+    };
     Ok(stateful(a, Float64, move |partition| scrambled(seed.wrapping_add(partition)), next))
 }
 
@@ -140,4 +167,24 @@ fn gaussian(a: &mut Args) -> Result<Typed> {
         Ok(Arc::new(Float64Array::from(values)))
     });
     Ok(kernel.detail(id).volatile().total().call([]))
+}
+
+/// The same seed gives the same values again, though not the ones that Spark would give.
+fn uuids(a: &mut Args) -> Result<Typed> {
+    let seed = seed(a)?;
+    a.label("uuid()".into());
+    Ok(stateful(
+        a,
+        Utf8,
+        |partition| partition << 40,
+        move |next, rows| {
+            *next += rows as u64;
+            let bytes =
+                |row: u64| twox_hash::XxHash3_128::oneshot_with_seed(seed, &row.to_le_bytes()).to_le_bytes();
+            let uuid = |row| uuid::Builder::from_random_bytes(bytes(row)).into_uuid().to_string();
+            Arc::new(StringArray::from_iter_values(
+                (*next - rows as u64..*next).map(uuid).collect::<Vec<_>>(),
+            ))
+        },
+    ))
 }

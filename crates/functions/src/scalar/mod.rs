@@ -6,8 +6,8 @@ mod bytes;
 mod calendar;
 mod conditional;
 mod datetime;
-pub(crate) mod intervals;
 mod formatting;
+pub(crate) mod intervals;
 mod json;
 mod lambdas;
 mod maps;
@@ -27,8 +27,8 @@ pub(crate) mod prelude {
 
     pub use arrow::array::*;
     pub use arrow::datatypes::DataType::{
-        self, Binary, Boolean, Date32, Decimal128, Float32, Float64, Int8, Int16, Int32, Int64, List, Null, Struct,
-        Timestamp, Utf8,
+        self, Binary, Boolean, Date32, Decimal128, Float32, Float64, Int8, Int16, Int32, Int64, List, Null,
+        Struct, Timestamp, Utf8,
     };
     pub use arrow::datatypes::{Decimal128Type, Field, FieldRef, Float64Type, Int32Type, Int64Type};
     pub use datafusion_common::ScalarValue;

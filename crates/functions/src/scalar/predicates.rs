@@ -49,7 +49,8 @@ fn comparable(value: Typed) -> Typed {
     if !types::contains(&value.data_type, &DataType::is_floating) {
         return value;
     }
-    let kernel = Kernel::new("normalized", value.data_type.clone(), |batch| lists::canonical(&batch.inputs[0]));
+    let kernel =
+        Kernel::new("normalized", value.data_type.clone(), |batch| lists::canonical(&batch.inputs[0]));
     kernel.strict().total().call([value])
 }
 
@@ -81,12 +82,20 @@ fn connect(a: &mut Args, word: &str, operator: Operator) -> Result<Typed> {
     if let Some(value) = a.values.iter().find(|value| !matches!(value.data_type, Boolean | Null | Utf8)) {
         let problem = format!("{word} takes booleans, not \"{}\"", value.type_sql());
         let same = a.data_type(0) == a.data_type(1);
-        let class = if same { "DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE" } else { "DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES" };
+        let class = if same {
+            "DATATYPE_MISMATCH.BINARY_OP_WRONG_TYPE"
+        } else {
+            "DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES"
+        };
         return Err(a.mismatch(class, problem));
     }
     let nullable = a.any_nullable();
     let (right, left) = (a.values.swap_remove(1), a.values.swap_remove(0));
-    Ok(Typed::new(binary_expr(a.cast(left, &Boolean)?.expr, operator, a.cast(right, &Boolean)?.expr), Boolean, nullable))
+    Ok(Typed::new(
+        binary_expr(a.cast(left, &Boolean)?.expr, operator, a.cast(right, &Boolean)?.expr),
+        Boolean,
+        nullable,
+    ))
 }
 
 fn is_in(a: &mut Args) -> Result<Typed> {

@@ -20,58 +20,81 @@ pub const FUNCTIONS: &[Function] = &[
     function("ilike", 2..=3, |a| like(a, true)),
     function("rlike regexp regexp_like", 2..=2, |a| {
         a.label_as(&a.name.to_uppercase());
+        check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text| -> Bool { compiled(pattern)?.is_match(text) })
     }),
     function("regexp_extract", 2..=3, |a| {
         a.default(2, 1);
+        check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text, index: Int| -> Text {
             compiled(pattern)?.captures(text).map_or(Ok(""), |found| group(&found, index))?
         })
     }),
     function("regexp_extract_all", 2..=3, |a| {
         a.default(2, 1);
+        check_pattern(a)?;
         let found = rows!(a, |text: Text, pattern: Text, index: Int| -> Texts {
-            matches(&*compiled(pattern)?, text).map(|found| group(&found, index)).collect::<Result<Vec<_>>>()?
+            matches(&*compiled(pattern)?, text)
+                .map(|found| group(&found, index))
+                .collect::<Result<Vec<_>>>()?
         })?;
         a.cast(found, &types::array(Utf8, true))
     }),
     function("regexp_replace", 3..=4, |a| {
         a.default(3, 1);
-        rows!(a, |text: Text, pattern: Text, new: Text, from: Int| -> Text { replace(text, &*compiled(pattern)?, new, from)? })
+        check_pattern(a)?;
+        rows!(a, |text: Text, pattern: Text, new: Text, from: Int| -> Text {
+            replace(text, &*compiled(pattern)?, new, from)?
+        })
     }),
     function("regexp_count", 2..=2, |a| {
+        check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text| -> Int { spans(&*compiled(pattern)?, text).count() as i32 })
     }),
     function("regexp_substr", 2..=2, |a| {
+        check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text| -> Maybe<Text> {
             compiled(pattern)?.find(text).map(|found| found.as_str()).filter(|found| !found.is_empty())
         })
     }),
     function("regexp_instr", 2..=3, |a| {
         a.default(2, 0);
+        check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text| -> Int {
             compiled(pattern)?.find(text).map_or(0, |found| text[..found.start()].chars().count() as i32 + 1)
         })
     }),
     function("split", 2..=3, |a| {
         a.default(2, -1);
+        check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text, limit: Int| -> Texts { split(text, pattern, limit)? })
     }),
 ];
+
+/// Refuses a constant pattern that we do not support before any row is read.
+fn check_pattern(a: &Args) -> Result<()> {
+    match a.values[1].as_literal().and_then(|pattern| pattern.try_as_str()?).map(compiled) {
+        Some(Err(error)) if error.kind == ErrorKind::Unsupported => Err(error),
+        _ => Ok(()),
+    }
+}
 
 fn like(a: &mut Args, any_case: bool) -> Result<Typed> {
     let escape = match a.len() {
         3 => a.constant_text(2)?.and_then(|text| text.parse().ok()),
         _ => Some('\\'),
     };
-    let escape = escape.ok_or_else(|| Error::analysis("INVALID_ESCAPE_CHAR", "An escape is one constant character."))?;
+    let escape = escape
+        .ok_or_else(|| Error::analysis("INVALID_ESCAPE_CHAR", "An escape is one constant character."))?;
     a.values.truncate(2);
     if !any_case {
         let suffix = if escape == '\\' { String::new() } else { format!(" ESCAPE '{escape}'") };
         a.label(format!("{} LIKE {}{suffix}", a.values[0].name, a.values[1].name));
     }
-    let mut inner = Args::new("like_pattern", vec![a.to(1, &Utf8)?, Typed::literal(escape.to_string())], a.settings);
-    let pattern = rows!(&mut inner, |pattern: Text, _escape: Text| -> Text { with_backslashes(pattern, escape)? })?;
+    let mut inner =
+        Args::new("like_pattern", vec![a.to(1, &Utf8)?, Typed::literal(escape.to_string())], a.settings);
+    let pattern =
+        rows!(&mut inner, |pattern: Text, _escape: Text| -> Text { with_backslashes(pattern, escape)? })?;
     let like = Like::new(false, Box::new(a.to(0, &Utf8)?.expr), Box::new(pattern.expr), None, any_case);
     Ok(Typed::new(Expr::Like(like), Boolean, a.any_nullable()))
 }
@@ -85,8 +108,13 @@ fn with_backslashes(pattern: &str, escape: char) -> Result<String> {
             _ => match chars.next() {
                 Some(escaped) if ['_', '%', escape].contains(&escaped) => Some(escaped),
                 other => {
-                    let class = if other.is_some() { "INVALID_FORMAT.ESC_IN_THE_MIDDLE" } else { "INVALID_FORMAT.ESC_AT_THE_END" };
-                    let message = format!("In the pattern '{pattern}', {escape} must come before _, % or itself.");
+                    let class = if other.is_some() {
+                        "INVALID_FORMAT.ESC_IN_THE_MIDDLE"
+                    } else {
+                        "INVALID_FORMAT.ESC_AT_THE_END"
+                    };
+                    let message =
+                        format!("In the pattern '{pattern}', {escape} must come before _, % or itself.");
                     return Err(Error::analysis(class, message));
                 }
             },
@@ -106,8 +134,13 @@ pub(super) fn compiled(pattern: &str) -> Result<Rc<Regex>> {
         let regex = Rc::new(Regex::new(&translate(pattern)?).map_err(|error| {
             let reason = error.to_string().rsplit("error: ").next().unwrap_or_default().to_string();
             match reason.contains("not supported") {
-                true => Error::unsupported(format_args!("look-around or back-references, as in the pattern '{pattern}'")),
-                false => Error::runtime("INVALID_PARAMETER_VALUE.PATTERN", format!("The pattern '{pattern}' is invalid: {reason}.")),
+                true => Error::unsupported(format_args!(
+                    "look-around or back-references, as in the pattern '{pattern}'"
+                )),
+                false => Error::runtime(
+                    "INVALID_PARAMETER_VALUE.PATTERN",
+                    format!("The pattern '{pattern}' is invalid: {reason}."),
+                ),
             }
         })?);
         if known.len() == KEPT_PATTERNS {
@@ -120,8 +153,10 @@ pub(super) fn compiled(pattern: &str) -> Result<Rc<Regex>> {
 
 /// Java's named classes hold ASCII only, and its `.` matches no kind of line end.
 fn translate(pattern: &str) -> Result<String> {
-    const POSIX: [&str; 13] =
-        ["Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl", "XDigit", "Space"];
+    const POSIX: [&str; 13] = [
+        "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl",
+        "XDigit", "Space",
+    ];
     let dot_is_all = pattern.match_indices("(?").any(|(at, _)| {
         pattern[at + 2..].chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 's')
     });
@@ -131,7 +166,8 @@ fn translate(pattern: &str) -> Result<String> {
         match next {
             '\\' => match chars.next() {
                 Some(class @ ('d' | 'w' | 's' | 'D' | 'W' | 'S')) => {
-                    let members = ["0-9", "0-9A-Za-z_", r" \t-\r"]["dws".find(class.to_ascii_lowercase()).unwrap_or(0)];
+                    let members =
+                        ["0-9", "0-9A-Za-z_", r" \t-\r"]["dws".find(class.to_ascii_lowercase()).unwrap_or(0)];
                     out.extend(["[", if class.is_uppercase() { "^" } else { "" }, members, "]"]);
                 }
                 Some('Q') => {
@@ -139,20 +175,24 @@ fn translate(pattern: &str) -> Result<String> {
                     out.push_str(&regex::escape(quoted));
                     chars = after.chars();
                 }
-                Some(p @ ('p' | 'P')) => match rest[1..].strip_prefix('{').and_then(|rest| rest.split_once('}')) {
-                    Some((name, after)) if POSIX.contains(&name) => {
-                        out.extend(["[[:", if p == 'P' { "^" } else { "" }, &name.to_lowercase(), ":]]"]);
-                        chars = after.chars();
+                Some(p @ ('p' | 'P')) => {
+                    match rest[1..].strip_prefix('{').and_then(|rest| rest.split_once('}')) {
+                        Some((name, after)) if POSIX.contains(&name) => {
+                            out.extend(["[[:", if p == 'P' { "^" } else { "" }, &name.to_lowercase(), ":]]"]);
+                            chars = after.chars();
+                        }
+                        _ => out.extend(['\\', p]),
                     }
-                    _ => out.extend(['\\', p]),
-                },
+                }
                 Some(other) if other.is_ascii_alphanumeric() => out.extend(['\\', other]),
                 Some(other) => out.push_str(&regex::escape(&other.to_string())),
                 None => out.push('\\'),
             },
             '.' if in_class == 0 && !dot_is_all => out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]"),
             '*' | '+' | '?' | '}' if in_class == 0 && rest.starts_with('+') && !out.contains(r"\p{") => {
-                return Err(Error::unsupported(format_args!("possessive quantifiers, as in the pattern '{pattern}'")));
+                return Err(Error::unsupported(format_args!(
+                    "possessive quantifiers, as in the pattern '{pattern}'"
+                )));
             }
             '~' | ':' if in_class > 0 => out.extend(['\\', next]),
             _ => {
@@ -198,8 +238,11 @@ fn replace(text: &str, regex: &Regex, new: &str, from: i32) -> Result<String> {
         if is_plain {
             out.push_str(new);
         } else {
-            let expanded = regex.captures_at(rest, found.start()).and_then(|found| expand(&mut out, new, &found));
-            expanded.ok_or_else(|| Error::runtime("INVALID_REGEXP_REPLACE", format!("The replacement '{new}' is invalid.")))?;
+            let expanded =
+                regex.captures_at(rest, found.start()).and_then(|found| expand(&mut out, new, &found));
+            expanded.ok_or_else(|| {
+                Error::runtime("INVALID_REGEXP_REPLACE", format!("The replacement '{new}' is invalid."))
+            })?;
         }
     }
     Ok(out + &rest[copied..])
@@ -217,7 +260,8 @@ fn expand(out: &mut String, new: &str, found: &Captures) -> Option<()> {
             }
             '$' => {
                 let mut index = chars.next()?.to_digit(10)? as i32;
-                while let Some(longer) = chars.peek().and_then(|c| c.to_digit(10)).map(|digit| index * 10 + digit as i32)
+                while let Some(longer) =
+                    chars.peek().and_then(|c| c.to_digit(10)).map(|digit| index * 10 + digit as i32)
                     && (longer as usize) < found.len()
                 {
                     (index, _) = (longer, chars.next());
@@ -236,7 +280,8 @@ pub(super) fn split<'t>(text: &'t str, pattern: &str, limit: i32) -> Result<Vec<
         return Ok(text.splitn(limit, pattern).collect());
     }
     let (regex, mut parts, mut start) = (compiled(pattern)?, Vec::new(), 0);
-    let cuts = spans(&regex, text).filter(|cut| cut.end() > 0 && !(pattern.is_empty() && cut.end() == text.len()));
+    let cuts =
+        spans(&regex, text).filter(|cut| cut.end() > 0 && !(pattern.is_empty() && cut.end() == text.len()));
     for cut in cuts.take(limit - 1) {
         parts.push(&text[start..cut.start()]);
         start = cut.end();

@@ -22,7 +22,8 @@ impl Mode {
     /// Drops the last `digits` digits.
     fn drop(self, value: i128, digits: i32) -> i128 {
         let Some(&unit) = POWERS.get(digits.max(0) as usize) else {
-            return i128::from(self == Self::Ceiling && value > 0) - i128::from(self == Self::Floor && value < 0);
+            return i128::from(self == Self::Ceiling && value > 0)
+                - i128::from(self == Self::Floor && value < 0);
         };
         let (down, rest) = (value.div_euclid(unit), value.rem_euclid(unit));
         down + i128::from(match self {
@@ -59,7 +60,9 @@ fn round(a: &mut Args, mode: Mode) -> Result<Typed> {
     a.default(1, 0);
     let value = a.numeric(0)?;
     let data_type = value.data_type.clone();
-    let Some(places) = a.constant_int(1)?.map(|places| places.clamp(-400, 400)) else { return Typed::null(&data_type) };
+    let Some(places) = a.constant_int(1)?.map(|places| places.clamp(-400, 400)) else {
+        return Typed::null(&data_type);
+    };
     if data_type.is_floating() {
         let rounded = rows!(a, total |x: Double, _places: Int| -> Double { mode.double(x, places) })?;
         return Ok(a.cast(rounded, &data_type)?.maybe_null());
@@ -99,11 +102,12 @@ fn decimals(a: &Args, value: Typed, places: i32, mode: Mode) -> Result<Typed> {
     let precision = if kept < 0 { whole.max(1 - kept) } else { whole + kept }.min(decimal::MAX_PRECISION);
     let data_type = decimal::bounded(precision, kept.max(0));
     let kernel = a.kernel(data_type.clone(), move |batch| {
-        let rounded = batch.inputs[0].as_primitive::<Decimal128Type>().try_unary::<_, Decimal128Type, _>(|value| {
-            let rounded = decimal::rescale(mode.drop(value, scale - kept), (-kept).max(0));
-            let error = || decimal::out_of_range(decimal::to_text(value, scale), precision, kept.max(0));
-            rounded.filter(|rounded| decimal::fits(*rounded, precision)).ok_or_else(error)
-        });
+        let rounded =
+            batch.inputs[0].as_primitive::<Decimal128Type>().try_unary::<_, Decimal128Type, _>(|value| {
+                let rounded = decimal::rescale(mode.drop(value, scale - kept), (-kept).max(0));
+                let error = || decimal::out_of_range(decimal::to_text(value, scale), precision, kept.max(0));
+                rounded.filter(|rounded| decimal::fits(*rounded, precision)).ok_or_else(error)
+            });
         Ok(Arc::new(rounded?.with_data_type(data_type.clone())))
     });
     Ok(kernel.detail(places).strict().total().call([value]).maybe_null())

@@ -28,9 +28,11 @@ pub const FUNCTIONS: &[Function] = &[
         }
     }),
     function("left", 2..=2, |a| a.call("substring", [a.get(0), Typed::literal(1), a.to(1, &Int32)?])),
-    function("right", 2..=2, |a| {
-        rows!(a, total |text: Text, count: Int| -> Maybe<Text> { Some(substring(text, -count.max(0), count)) })
-    }),
+    function(
+        "right",
+        2..=2,
+        |a| rows!(a, total |text: Text, count: Int| -> Maybe<Text> { Some(substring(text, -count.max(0), count)) }),
+    ),
     function("trim", 1..=2, |a| trim(a, "BOTH", |text, drop| text.trim_matches(drop))),
     function("ltrim", 1..=2, |a| trim(a, "LEADING", |text, drop| text.trim_start_matches(drop))),
     function("rtrim", 1..=2, |a| trim(a, "TRAILING", |text, drop| text.trim_end_matches(drop))),
@@ -69,7 +71,10 @@ pub const FUNCTIONS: &[Function] = &[
     function("contains", 2..=2, |a| search(a, arrow::compute::contains)),
     function("startswith", 2..=2, |a| search(a, arrow::compute::starts_with)),
     function("endswith", 2..=2, |a| search(a, arrow::compute::ends_with)),
-    function("instr", 2..=2, |a| rows!(a, total |text: Text, part: Text| -> Int { locate(part, text, 1) })),
+    function("instr", 2..=3, |a| match a.len() {
+        2 => rows!(a, total |text: Text, part: Text| -> Int { locate(part, text, 1) }),
+        _ => Err(Error::unsupported("`instr` with a start; use `locate`")),
+    }),
     function("locate position", 2..=3, |a| {
         a.default(2, 1);
         let from = a.call("coalesce", [a.to(2, &Int32)?, Typed::literal(0)])?;
@@ -77,9 +82,11 @@ pub const FUNCTIONS: &[Function] = &[
         a.values[2] = from;
         rows!(a, total |part: Text, text: Text, from: Int| -> Int { locate(part, text, from) })
     }),
-    function("find_in_set", 2..=2, |a| {
-        rows!(a, total |item: Text, set: Text| -> Int { set.split(',').position(|x| x == item).map_or(0, |at| at as i32 + 1) })
-    }),
+    function(
+        "find_in_set",
+        2..=2,
+        |a| rows!(a, total |item: Text, set: Text| -> Int { set.split(',').position(|x| x == item).map_or(0, |at| at as i32 + 1) }),
+    ),
     function("substring_index", 3..=3, |a| {
         rows!(a, total |text: Text, mark: Text, count: Int| -> Text {
             let nth = (count.unsigned_abs() as usize).saturating_sub(1);
@@ -93,10 +100,16 @@ pub const FUNCTIONS: &[Function] = &[
     function("split_part", 3..=3, |a| {
         rows!(a, |text: Text, mark: Text, part: Int| -> Maybe<Text> { Some(split_part(text, mark, part)?) })
     }),
-    function("ascii", 1..=1, |a| rows!(a, total |text: Text| -> Int { text.chars().next().map_or(0, |c| c as i32) })),
-    function("chr char", 1..=1, |a| {
-        rows!(a, total |code: Long| -> Text { if code < 0 { String::new() } else { char::from(code as u8).to_string() } })
-    }),
+    function(
+        "ascii",
+        1..=1,
+        |a| rows!(a, total |text: Text| -> Int { text.chars().next().map_or(0, |c| c as i32) }),
+    ),
+    function(
+        "chr char",
+        1..=1,
+        |a| rows!(a, total |code: Long| -> Text { if code < 0 { String::new() } else { char::from(code as u8).to_string() } }),
+    ),
     function("elt", 2..=MANY, |a| {
         let choices = (1..a.len()).map(|index| a.to(index, &Utf8)).collect::<Result<Vec<_>>>()?;
         let index = a.call("-", [a.to(0, &Int32)?, Typed::literal(1)])?;
@@ -128,12 +141,17 @@ fn concat(a: &mut Args) -> Result<Typed> {
     let data_type = if bytes { Binary } else { Utf8 };
     let inputs = a.all_to(&data_type)?;
     let kernel = a.kernel(data_type.clone(), move |batch| {
-        let inputs = batch.inputs.iter().map(|input| arrow::compute::cast(input, &Binary)).collect::<Result<Vec<_>, _>>()?;
+        let inputs = batch
+            .inputs
+            .iter()
+            .map(|input| arrow::compute::cast(input, &Binary))
+            .collect::<Result<Vec<_>, _>>()?;
         let parts: Vec<_> = inputs.iter().map(Reader::<BinaryArray>::new).collect();
         let (mut out, mut joined) = (Bytes::builder(batch.rows), Vec::new());
         for row in 0..batch.rows {
             joined.clear();
-            let whole = parts.iter().all(|part| part.get(row).map(|part| joined.extend_from_slice(part)).is_some());
+            let whole =
+                parts.iter().all(|part| part.get(row).map(|part| joined.extend_from_slice(part)).is_some());
             out.append_option(whole.then_some(&joined));
         }
         Ok(arrow::compute::cast(&out.finish(), &data_type)?)
@@ -143,7 +161,8 @@ fn concat(a: &mut Args) -> Result<Typed> {
 
 fn concat_ws(a: &mut Args) -> Result<Typed> {
     let texts = types::array(Utf8, true);
-    let input = |index| a.to(index, if index > 0 && matches!(a.data_type(index), List(_)) { &texts } else { &Utf8 });
+    let input =
+        |index| a.to(index, if index > 0 && matches!(a.data_type(index), List(_)) { &texts } else { &Utf8 });
     let inputs = (0..a.len()).map(input).collect::<Result<Vec<_>>>()?;
     let kernel = a.kernel(Utf8, |batch| {
         let separator = Reader::<StringArray>::new(&batch.inputs[0]);
@@ -219,7 +238,11 @@ fn substring(text: &str, at: i32, count: i32) -> &str {
     &rest[..skip(rest, count)]
 }
 
-fn trim(a: &mut Args, side: &str, apply: for<'t> fn(&'t str, &dyn Fn(char) -> bool) -> &'t str) -> Result<Typed> {
+fn trim(
+    a: &mut Args,
+    side: &str,
+    apply: for<'t> fn(&'t str, &dyn Fn(char) -> bool) -> &'t str,
+) -> Result<Typed> {
     if a.len() == 1 {
         return rows!(a, total |text: Text| -> Text { apply(text, &|c| c == ' ') });
     }
@@ -232,7 +255,8 @@ fn checked_repeats(text: &str, times: i32) -> Result<usize> {
     if text.len() * times <= MAX_BUILT_BYTES {
         return Ok(times);
     }
-    let message = format!("Cannot build a string of {} bytes: the limit is {MAX_BUILT_BYTES}.", text.len() * times);
+    let message =
+        format!("Cannot build a string of {} bytes: the limit is {MAX_BUILT_BYTES}.", text.len() * times);
     Err(Error::runtime("EXCEED_LIMIT_LENGTH", message))
 }
 
@@ -280,7 +304,8 @@ fn split_part<'t>(text: &'t str, mark: &str, part: i32) -> Result<&'t str> {
 fn soundex(text: &str) -> String {
     // 7 marks H and W, which do not part two like consonants.
     const CODES: &[u8; 26] = b"01230127022455012623017202";
-    let code = |byte: u8| byte.is_ascii_alphabetic().then(|| CODES[usize::from(byte.to_ascii_uppercase() - b'A')]);
+    let code =
+        |byte: u8| byte.is_ascii_alphabetic().then(|| CODES[usize::from(byte.to_ascii_uppercase() - b'A')]);
     let Some(mut last) = text.bytes().next().and_then(code) else { return text.into() };
     let mut out = text[..1].to_uppercase();
     for next in text.bytes().skip(1).map(|byte| code(byte).unwrap_or(b'0')).filter(|next| *next != b'7') {
@@ -297,7 +322,8 @@ fn mask(a: &mut Args) -> Result<Typed> {
     for (index, default) in [Some("X"), Some("x"), Some("n"), None].into_iter().enumerate() {
         a.default(index + 1, default);
         let given = a.constant_text(index + 1)?.map(|text| text.parse::<char>()).transpose();
-        masks[index] = given.map_err(|_| a.mismatch("DATATYPE_MISMATCH.INPUT_SIZE_NOT_ONE", "A mask is one character"))?;
+        masks[index] = given
+            .map_err(|_| a.mismatch("DATATYPE_MISMATCH.INPUT_SIZE_NOT_ONE", "A mask is one character"))?;
     }
     a.keep_label();
     a.values[1] = Typed::literal(format!("{masks:?}"));

@@ -19,7 +19,10 @@ pub const FUNCTIONS: &[Function] = &[
         for pair in a.values.chunks(2) {
             let name = pair[0].constant()?.and_then(|name| name.try_as_str().flatten().map(str::to_string));
             let class = "DATATYPE_MISMATCH.CREATE_NAMED_STRUCT_WITHOUT_FOLDABLE_STRING";
-            fields.push((name.ok_or_else(|| a.mismatch(class, "A field's name is a constant string"))?, pair[1].clone()));
+            fields.push((
+                name.ok_or_else(|| a.mismatch(class, "A field's name is a constant string"))?,
+                pair[1].clone(),
+            ));
         }
         if a.name == "struct" {
             a.values = fields.iter().map(|(_, value)| value.clone()).collect();
@@ -54,14 +57,23 @@ pub(super) fn child(array: &ArrayRef, index: usize) -> Result<ArrayRef> {
 pub fn field(base: Typed, index: usize) -> Typed {
     let field = types::children(&base.data_type)[index].clone();
     let (name, nullable) = (format!("{}.{}", base.name, field.name()), base.nullable || field.is_nullable());
-    let kernel = Kernel::new(GET_FIELD, field.data_type().clone(), move |batch| child(&batch.inputs[0], index));
-    kernel.detail(index).strict().total().call([base, Typed::literal(field.name().as_str())]).with_nullable(nullable).named(name)
+    let kernel =
+        Kernel::new(GET_FIELD, field.data_type().clone(), move |batch| child(&batch.inputs[0], index));
+    kernel
+        .detail(index)
+        .strict()
+        .total()
+        .call([base, Typed::literal(field.name().as_str())])
+        .with_nullable(nullable)
+        .named(name)
 }
 
 /// The struct, and the field's name and position, if `expr` takes a field.
 pub fn field_access(expr: &Expr) -> Option<(&Expr, &str, usize)> {
     match Kernel::of(expr)? {
-        (kernel, [base, Expr::Literal(ScalarValue::Utf8(Some(name)), _)]) if kernel.name() == GET_FIELD => Some((base, name, kernel.detail.parse().ok()?)),
+        (kernel, [base, Expr::Literal(ScalarValue::Utf8(Some(name)), _)]) if kernel.name() == GET_FIELD => {
+            Some((base, name, kernel.detail.parse().ok()?))
+        }
         _ => None,
     }
 }
@@ -76,10 +88,16 @@ fn position(fields: &Fields, name: &str, settings: &Settings) -> Result<usize> {
     let mut found = fields.iter().enumerate().filter(|(_, field)| settings.same_name(field.name(), name));
     match (found.next(), found.next()) {
         (Some((index, _)), None) => Ok(index),
-        (Some(_), _) => Err(Error::analysis("AMBIGUOUS_REFERENCE_TO_FIELDS", format!("More than one field is named `{name}`."))),
+        (Some(_), _) => Err(Error::analysis(
+            "AMBIGUOUS_REFERENCE_TO_FIELDS",
+            format!("More than one field is named `{name}`."),
+        )),
         _ => {
             let names: Vec<_> = fields.iter().map(|field| format!("`{}`", field.name())).collect();
-            Err(Error::analysis("FIELD_NOT_FOUND", format!("No such struct field `{name}` in {}.", names.join(", "))))
+            Err(Error::analysis(
+                "FIELD_NOT_FOUND",
+                format!("No such struct field `{name}` in {}.", names.join(", ")),
+            ))
         }
     }
 }
@@ -90,7 +108,9 @@ pub fn extract(base: Typed, key: Typed, settings: &Settings) -> Result<Typed> {
     let (dotted, indexed) = (format!("{}.{}", base.name, key.name), format!("{}[{}]", base.name, key.name));
     match (base.data_type.clone(), name) {
         (Struct(fields), Some(name)) => Ok(field(base, position(&fields, name, settings)?).named(dotted)),
-        (Struct(_), None) => Err(Error::analysis("INVALID_EXTRACT_FIELD_TYPE", "A field's name is a string literal.")),
+        (Struct(_), None) => {
+            Err(Error::analysis("INVALID_EXTRACT_FIELD_TYPE", "A field's name is a string literal."))
+        }
         (List(element), Some(name)) if matches!(element.data_type(), Struct(_)) => {
             let fields: Fields = types::children(element.data_type()).into_iter().cloned().collect();
             Ok(project(base, position(&fields, name, settings)?).named(dotted))
@@ -99,7 +119,11 @@ pub fn extract(base: Typed, key: Typed, settings: &Settings) -> Result<Typed> {
         (DataType::Map(..), _) => Ok(call("element_at", [base, key], settings)?.named(indexed)),
         (Null, _) => Ok(base.named(indexed)),
         _ => {
-            let message = format!("Cannot extract a value from \"{}\", which is \"{}\": it needs a struct, an array or a map.", base.name, base.type_sql());
+            let message = format!(
+                "Cannot extract a value from \"{}\", which is \"{}\": it needs a struct, an array or a map.",
+                base.name,
+                base.type_sql()
+            );
             Err(Error::analysis("INVALID_EXTRACT_BASE_FIELD_TYPE", message))
         }
     }
@@ -113,20 +137,36 @@ pub(super) fn project(list: Typed, index: usize) -> Typed {
     let name = Typed::literal(field.name().as_str());
     let kernel = Kernel::new("get_fields", List(element.clone()), move |batch| {
         let list = batch.inputs[0].as_list::<i32>();
-        Ok(Arc::new(lists::list(&element, list.offsets().clone(), child(list.values(), index)?, list.nulls().cloned())?))
+        Ok(Arc::new(lists::list(
+            &element,
+            list.offsets().clone(),
+            child(list.values(), index)?,
+            list.nulls().cloned(),
+        )?))
     });
     kernel.detail(index).strict().total().call([list, name])
 }
 
 /// Sets the field at `path`, or drops it if there is no value.
-pub fn update_field(base: Typed, path: &[String], value: Option<Typed>, settings: &Settings) -> Result<Typed> {
+pub fn update_field(
+    base: Typed,
+    path: &[String],
+    value: Option<Typed>,
+    settings: &Settings,
+) -> Result<Typed> {
     let (Struct(layout), [name, deeper @ ..]) = (&base.data_type, path) else {
-        let message = format!("Cannot update a field of \"{}\", which is \"{}\".", base.name, base.type_sql());
+        let message =
+            format!("Cannot update a field of \"{}\", which is \"{}\".", base.name, base.type_sql());
         return Err(Error::analysis("DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE", message));
     };
     let value = match deeper {
         [] => value,
-        _ => Some(update_field(field(base.clone(), position(layout, name, settings)?), deeper, value, settings)?),
+        _ => Some(update_field(
+            field(base.clone(), position(layout, name, settings)?),
+            deeper,
+            value,
+            settings,
+        )?),
     };
     let change = value.as_ref().map_or("dropfield()".into(), |value| format!("WithField({})", value.name));
     let mut fields = Vec::new();
@@ -140,7 +180,10 @@ pub fn update_field(base: Typed, path: &[String], value: Option<Typed>, settings
         fields.extend(value.map(|value| (name.clone(), value)));
     }
     if fields.is_empty() {
-        return Err(Error::analysis("DATATYPE_MISMATCH.CANNOT_DROP_ALL_FIELDS", "Cannot drop all the fields of a struct."));
+        return Err(Error::analysis(
+            "DATATYPE_MISMATCH.CANNOT_DROP_ALL_FIELDS",
+            "Cannot drop all the fields of a struct.",
+        ));
     }
     let label = format!("update_fields({}, {change})", base.name);
     Ok(build(fields, Some(base)).named(label))

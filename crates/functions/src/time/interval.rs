@@ -67,7 +67,8 @@ impl Units {
 
 impl fmt::Display for Units {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let text = if self.0 == self.1 { format!("{:?}", self.0) } else { format!("{:?} to {:?}", self.0, self.1) };
+        let text =
+            if self.0 == self.1 { format!("{:?}", self.0) } else { format!("{:?} to {:?}", self.0, self.1) };
         f.write_str(&text.to_uppercase())
     }
 }
@@ -83,7 +84,9 @@ pub fn parse_interval_fields(text: &str, units: Units) -> Option<ScalarValue> {
             take_number(&mut text, 1, 18)?
         } else {
             let limit = Unit::ALL[unit as usize - 1].size() / unit.size();
-            take_char(&mut text, unit.separator()).then(|| take_number(&mut text, 1, 2))?.filter(|n| *n < limit)?
+            take_char(&mut text, unit.separator())
+                .then(|| take_number(&mut text, 1, 2))?
+                .filter(|n| *n < limit)?
         };
         amount = amount.checked_add(value.checked_mul(unit.size())?)?;
     }
@@ -99,7 +102,8 @@ pub fn parse_interval(text: &str) -> Option<(ScalarValue, Option<Units>)> {
     let mut words = lower.strip_prefix("interval").unwrap_or(&lower).split_whitespace();
     let (mut totals, mut units) = ([0_i64; 3], None::<Units>);
     while let Some(word) = words.next() {
-        let number = if word == "-" || word == "+" { format!("{word}{}", words.next()?) } else { word.into() };
+        let number =
+            if word == "-" || word == "+" { format!("{word}{}", words.next()?) } else { word.into() };
         let word = words.next()?;
         let (unit, size) = match word.strip_suffix('s').unwrap_or(word) {
             "week" => (Unit::Day, 7 * DAY),
@@ -119,7 +123,8 @@ pub fn parse_interval(text: &str) -> Option<(ScalarValue, Option<Units>)> {
     if units.0 >= Unit::Day || units.1 < Unit::Day {
         return Some((units.scalar(days.checked_add(time)?.checked_add(months)?)?, Some(units)));
     }
-    let calendar = IntervalMonthDayNano::new(months.try_into().ok()?, (days / DAY) as i32, time.checked_mul(1000)?);
+    let calendar =
+        IntervalMonthDayNano::new(months.try_into().ok()?, (days / DAY) as i32, time.checked_mul(1000)?);
     Some((ScalarValue::IntervalMonthDayNano(Some(calendar)), None))
 }
 

@@ -30,12 +30,15 @@ impl Compute {
             let field = Arc::new(value.field(&name).with_nullable(true));
             Arc::new((value.expr, field))
         };
-        Ok(LogicalPlan::Extension(Extension { node: Arc::new(Self::new(input, definitions.into_iter().map(define).collect())?) }))
+        Ok(LogicalPlan::Extension(Extension {
+            node: Arc::new(Self::new(input, definitions.into_iter().map(define).collect())?),
+        }))
     }
 
     fn new(input: Arc<LogicalPlan>, definitions: Vec<Arc<(Expr, FieldRef)>>) -> DfResult<Self> {
         let fields = input.schema().fields().iter().chain(definitions.iter().map(|definition| &definition.1));
-        let schema = Arc::new(DFSchema::from_unqualified_fields(fields.cloned().collect(), Default::default())?);
+        let schema =
+            Arc::new(DFSchema::from_unqualified_fields(fields.cloned().collect(), Default::default())?);
         Ok(Self { input, definitions, schema })
     }
 
@@ -91,16 +94,23 @@ impl UserDefinedLogicalNodeCore for Compute {
         let input = Arc::new(inputs.swap_remove(0));
         let mut known: HashSet<_> = input.schema().fields().iter().map(|field| field.name()).collect();
         let computable = self.definitions.iter().filter(|definition| {
-            definition.0.column_refs().iter().all(|used| known.contains(&used.name)) && known.insert(definition.1.name())
+            definition.0.column_refs().iter().all(|used| known.contains(&used.name))
+                && known.insert(definition.1.name())
         });
         let definitions = computable.cloned().collect();
         Self::new(input, definitions)
     }
 
     fn necessary_children_exprs(&self, output_columns: &[usize]) -> Option<Vec<Vec<usize>>> {
-        let mut needed = output_columns.iter().map(|index| self.schema.field(*index).name().as_str()).collect();
+        let mut needed =
+            output_columns.iter().map(|index| self.schema.field(*index).name().as_str()).collect();
         self.live(&mut needed);
         let fields = self.input.schema().fields().iter().enumerate();
-        Some(vec![fields.filter(|(_, field)| needed.contains(field.name().as_str())).map(|(index, _)| index).collect()])
+        Some(vec![
+            fields
+                .filter(|(_, field)| needed.contains(field.name().as_str()))
+                .map(|(index, _)| index)
+                .collect(),
+        ])
     }
 }

@@ -37,12 +37,19 @@ impl Estimator<'_> {
             LogicalPlan::Filter(filter) => input(0)? * Self::share(&filter.predicate),
             LogicalPlan::Aggregate(aggregate) => {
                 let rows = input(0)?;
-                aggregate.group_expr.iter().map(|key| self.distinct(key, &aggregate.input).unwrap_or(rows)).product::<f64>().min(rows)
+                aggregate
+                    .group_expr
+                    .iter()
+                    .map(|key| self.distinct(key, &aggregate.input).unwrap_or(rows))
+                    .product::<f64>()
+                    .min(rows)
             }
             LogicalPlan::Join(join) => {
                 let (left, right) = (input(0)?, input(1)?);
                 let domain = |(first, second): &(Expr, Expr)| {
-                    self.distinct(first, &join.left).unwrap_or(left).min(self.distinct(second, &join.right).unwrap_or(right))
+                    self.distinct(first, &join.left)
+                        .unwrap_or(left)
+                        .min(self.distinct(second, &join.right).unwrap_or(right))
                 };
                 let matches = right / join.on.iter().map(domain).fold(1.0, f64::max);
                 match join.join_type {
@@ -52,9 +59,13 @@ impl Estimator<'_> {
                     _ => left.max(left * matches),
                 }
             }
-            LogicalPlan::Union(union) => union.inputs.iter().map(|input| self.rows(input)).sum::<Option<f64>>()?,
+            LogicalPlan::Union(union) => {
+                union.inputs.iter().map(|input| self.rows(input)).sum::<Option<f64>>()?
+            }
             LogicalPlan::EmptyRelation(_) => 1.0,
-            _ if plan.inputs().len() == 1 => input(0)?.min(plan.fetch().ok()?.map_or(f64::MAX, |fetch| fetch as f64)),
+            _ if plan.inputs().len() == 1 => {
+                input(0)?.min(plan.fetch().ok()?.map_or(f64::MAX, |fetch| fetch as f64))
+            }
             _ => return None,
         };
         Some(rows.max(1.0))
@@ -75,7 +86,8 @@ impl Estimator<'_> {
     /// A bound on the distinct values of `expr`, before any filter.
     pub fn distinct(&self, expr: &Expr, plan: &LogicalPlan) -> Option<f64> {
         let (scan, name) = origin(plan, only_column(expr)?)?;
-        let known = self.0.distinct_values(scan.source.as_ref(), &name).map_or(f64::MAX, |count| count.max(1) as f64);
+        let known =
+            self.0.distinct_values(scan.source.as_ref(), &name).map_or(f64::MAX, |count| count.max(1) as f64);
         Some(self.table_rows(scan)?.min(known))
     }
 

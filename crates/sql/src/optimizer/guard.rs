@@ -23,9 +23,11 @@ pub fn guard(plan: LogicalPlan) -> DfResult<LogicalPlan> {
             scan.filters.retain(|filter| !may_fail(filter));
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
         }
-        LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) => {
-            node.map_expressions(|expr| expr.transform_up(|node| Ok(in_order(node))))
-        }
+        LogicalPlan::Filter(_)
+        | LogicalPlan::Join(_)
+        | LogicalPlan::Projection(_)
+        | LogicalPlan::Aggregate(_)
+        | LogicalPlan::Window(_) => node.map_expressions(|expr| expr.transform_up(|node| Ok(in_order(node)))),
         other => Ok(Transformed::no(other)),
     });
     Ok(guarded?.data)
@@ -33,7 +35,9 @@ pub fn guard(plan: LogicalPlan) -> DfResult<LogicalPlan> {
 
 fn in_order(expr: Expr) -> Transformed<Expr> {
     match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) if may_fail(&right) => {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })
+            if may_fail(&right) =>
+        {
             let decisive = op == Operator::Or;
             let unknown = binary_expr(*right.clone(), op, lit(ScalarValue::Boolean(None)));
             let clauses = vec![(lit(decisive).into(), lit(decisive).into()), (lit(!decisive).into(), right)];

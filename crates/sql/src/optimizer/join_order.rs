@@ -30,19 +30,36 @@ pub fn reorder(plan: LogicalPlan, sources: &dyn Sources) -> DfResult<LogicalPlan
 
 fn as_inner(plan: &LogicalPlan) -> Option<&Join> {
     match plan {
-        LogicalPlan::Join(join) if join.join_type == JoinType::Inner && join.null_equality == NullEquality::NullEqualsNothing => Some(join),
+        LogicalPlan::Join(join)
+            if join.join_type == JoinType::Inner && join.null_equality == NullEquality::NullEqualsNothing =>
+        {
+            Some(join)
+        }
         _ => None,
     }
 }
 
 /// Moves a semi join below an inner join, onto the side that it tests, if it has fewer rows than that join.
 fn sink_semi_join(plan: LogicalPlan, estimator: &Estimator) -> DfResult<Transformed<LogicalPlan>> {
-    let LogicalPlan::Join(semi @ Join { join_type: JoinType::LeftSemi, .. }) = &plan else { return Ok(Transformed::no(plan)) };
-    let is_small = || estimator.rows(&semi.right).zip(estimator.rows(&semi.left)).is_some_and(|(right, left)| right < left);
-    let Some(mut inner) = as_inner(&semi.left).filter(|_| is_small()).cloned() else { return Ok(Transformed::no(plan)) };
+    let LogicalPlan::Join(semi @ Join { join_type: JoinType::LeftSemi, .. }) = &plan else {
+        return Ok(Transformed::no(plan));
+    };
+    let is_small = || {
+        estimator.rows(&semi.right).zip(estimator.rows(&semi.left)).is_some_and(|(right, left)| right < left)
+    };
+    let Some(mut inner) = as_inner(&semi.left).filter(|_| is_small()).cloned() else {
+        return Ok(Transformed::no(plan));
+    };
     let exprs = plan.expressions();
-    let suffices = |side: &LogicalPlan| exprs.iter().flat_map(Expr::column_refs).all(|used| side.schema().has_column(used) || semi.right.schema().has_column(used));
-    let Some(side) = [&mut inner.left, &mut inner.right].into_iter().find(|side| suffices(side)) else { return Ok(Transformed::no(plan)) };
+    let suffices = |side: &LogicalPlan| {
+        exprs
+            .iter()
+            .flat_map(Expr::column_refs)
+            .all(|used| side.schema().has_column(used) || semi.right.schema().has_column(used))
+    };
+    let Some(side) = [&mut inner.left, &mut inner.right].into_iter().find(|side| suffices(side)) else {
+        return Ok(Transformed::no(plan));
+    };
     *side = Arc::new(LogicalPlan::Join(Join { left: side.clone(), ..semi.clone() }).recompute_schema()?);
     Ok(Transformed::yes(LogicalPlan::Join(inner)))
 }
@@ -50,21 +67,35 @@ fn sink_semi_join(plan: LogicalPlan, estimator: &Estimator) -> DfResult<Transfor
 fn reorder_groups(plan: LogicalPlan, estimator: &Estimator) -> DfResult<LogicalPlan> {
     let mut graph = Graph::default();
     graph.add(&plan);
-    let splits = (3..=MOST_TABLES).contains(&graph.tables.len()).then(|| graph.best_splits(estimator)).flatten();
+    let splits =
+        (3..=MOST_TABLES).contains(&graph.tables.len()).then(|| graph.best_splits(estimator)).flatten();
     let Some(splits) = splits else {
         return Ok(plan.map_children(|input| reorder_groups(input, estimator).map(Transformed::yes))?.data);
     };
-    let tables = graph.tables.iter().map(|table| reorder_groups((*table).clone(), estimator).map(Arc::new)).collect::<DfResult<Vec<_>>>()?;
-    let mut conditions: Vec<_> = graph.conditions.iter().map(|condition| (graph.tables_of(condition), condition.clone())).collect();
+    let tables = graph
+        .tables
+        .iter()
+        .map(|table| reorder_groups((*table).clone(), estimator).map(Arc::new))
+        .collect::<DfResult<Vec<_>>>()?;
+    let mut conditions: Vec<_> =
+        graph.conditions.iter().map(|condition| (graph.tables_of(condition), condition.clone())).collect();
     let joined = build(splits.len() - 1, &splits, &tables, &mut conditions)?;
     Ok(project(joined, plan.schema().columns().into_iter().map(Expr::Column).collect())?)
 }
 
-fn build(set: Set, splits: &[Set], tables: &[Arc<LogicalPlan>], conditions: &mut Vec<(Set, Expr)>) -> DfResult<Arc<LogicalPlan>> {
+fn build(
+    set: Set,
+    splits: &[Set],
+    tables: &[Arc<LogicalPlan>],
+    conditions: &mut Vec<(Set, Expr)>,
+) -> DfResult<Arc<LogicalPlan>> {
     if set.is_power_of_two() {
         return Ok(tables[set.trailing_zeros() as usize].clone());
     }
-    let (left, right) = (build(splits[set], splits, tables, conditions)?, build(set ^ splits[set], splits, tables, conditions)?);
+    let (left, right) = (
+        build(splits[set], splits, tables, conditions)?,
+        build(set ^ splits[set], splits, tables, conditions)?,
+    );
     let ready = conditions.extract_if(.., |(needs, _)| *needs & !set == 0).map(|(_, condition)| condition);
     Ok(Arc::new(join_plans(left, right, JoinType::Inner, conjunction(ready), false)?))
 }
@@ -96,7 +127,11 @@ impl<'p> Graph<'p> {
 
     fn tables_of(&self, expr: &Expr) -> Set {
         let used = expr.column_refs();
-        let tables = self.tables.iter().enumerate().filter(|(_, table)| used.iter().any(|used| table.schema().has_column(used)));
+        let tables = self
+            .tables
+            .iter()
+            .enumerate()
+            .filter(|(_, table)| used.iter().any(|used| table.schema().has_column(used)));
         tables.fold(0, |set, (index, _)| set | 1 << index)
     }
 
@@ -107,7 +142,11 @@ impl<'p> Graph<'p> {
         // Keys that are equal draw on the same values: those of the key that has the fewest.
         for _ in 0..self.tables.len() {
             for (left, right) in &self.keys {
-                let mut domain = |key| *domains.entry(key).or_insert_with(|| estimator.distinct(key, self.tables[table(key)]).unwrap_or(rows[table(key)]));
+                let mut domain = |key| {
+                    *domains.entry(key).or_insert_with(|| {
+                        estimator.distinct(key, self.tables[table(key)]).unwrap_or(rows[table(key)])
+                    })
+                };
                 let least = domain(left).min(domain(right));
                 domains.extend([(left, least), (right, least)]);
             }
@@ -124,24 +163,37 @@ impl<'p> Graph<'p> {
 
     /// For each set of tables, the left side of its cheapest join.
     fn best_splits(&self, estimator: &Estimator) -> Option<Vec<Set>> {
-        let rows = self.tables.iter().map(|table| estimator.rows(table).filter(|_| !has_hint(table))).collect::<Option<Vec<_>>>()?;
+        let rows = self
+            .tables
+            .iter()
+            .map(|table| estimator.rows(table).filter(|_| !has_hint(table)))
+            .collect::<Option<Vec<_>>>()?;
         let mut edges: Vec<_> = self.edges(estimator, &rows).into_iter().collect();
         edges.sort_by_key(|(set, _)| *set);
         let others: Vec<_> = self.conditions.iter().filter(|condition| !matches!(condition, Expr::BinaryExpr(test) if test.op == datafusion_expr::Operator::Eq)).map(|condition| (self.tables_of(condition), OTHER)).collect();
         let count = 1 << rows.len();
-        let (mut sizes, mut costs, mut splits) = (vec![0.0; count], vec![f64::INFINITY; count], vec![0; count]);
+        let (mut sizes, mut costs, mut splits) =
+            (vec![0.0; count], vec![f64::INFINITY; count], vec![0; count]);
         for set in 1..count {
-            let members = rows.iter().enumerate().filter(|(index, _)| set >> index & 1 == 1).map(|(_, rows)| rows);
-            let shares = edges.iter().chain(&others).filter(|(needs, _)| needs & !set == 0).map(|(_, share)| share);
+            let members =
+                rows.iter().enumerate().filter(|(index, _)| set >> index & 1 == 1).map(|(_, rows)| rows);
+            let shares =
+                edges.iter().chain(&others).filter(|(needs, _)| needs & !set == 0).map(|(_, share)| share);
             sizes[set] = members.chain(shares).product::<f64>().max(1.0);
             if set.is_power_of_two() {
                 costs[set] = 0.0;
             }
-            for left in std::iter::successors(Some((set - 1) & set), |left| Some(left.wrapping_sub(1) & set)).take_while(|left| *left != 0) {
+            for left in std::iter::successors(Some((set - 1) & set), |left| Some(left.wrapping_sub(1) & set))
+                .take_while(|left| *left != 0)
+            {
                 let right = set ^ left;
                 // The smaller side, which is hashed, goes on the right.
                 let cost = costs[left] + costs[right] + sizes[set] + sizes[right];
-                if cost < costs[set] && edges.iter().any(|(needs, _)| needs & !set == 0 && needs & left != 0 && needs & right != 0) {
+                if cost < costs[set]
+                    && edges
+                        .iter()
+                        .any(|(needs, _)| needs & !set == 0 && needs & left != 0 && needs & right != 0)
+                {
                     (costs[set], splits[set]) = (cost, left);
                 }
             }

@@ -1,4 +1,4 @@
-//! Optimises a resolved plan, with DataFusion's rules and three passes of our own.
+//! Optimises a resolved plan, with DataFusion's rules and a few of our own.
 //!
 //! The resolver has already made types exact and turned subqueries into joins, so DataFusion's
 //! analyzer and its rules for subqueries are not needed.
@@ -8,6 +8,7 @@ mod estimate;
 mod guard;
 mod join_order;
 mod narrow;
+mod simplify;
 
 use std::sync::Arc;
 
@@ -23,7 +24,6 @@ use datafusion_optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion_optimizer::optimize_projections::OptimizeProjections;
 use datafusion_optimizer::push_down_filter::PushDownFilter;
 use datafusion_optimizer::push_down_limit::PushDownLimit;
-use datafusion_optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion_optimizer::{Optimizer, OptimizerContext, OptimizerRule};
 pub(crate) use guard::may_fail;
 
@@ -34,7 +34,7 @@ type DfResult<T> = datafusion_common::Result<T>;
 
 pub(crate) fn optimize(plan: LogicalPlan, sources: &dyn Sources) -> Result<LogicalPlan> {
     let pushing: Vec<Rule> = vec![
-        Arc::new(SimplifyExpressions::new()),
+        Arc::new(simplify::SimplifyConditions),
         Arc::new(ExtractEquijoinPredicate::new()),
         Arc::new(EliminateFilter::new()),
         Arc::new(EliminateCrossJoin::new()),
@@ -43,7 +43,8 @@ pub(crate) fn optimize(plan: LogicalPlan, sources: &dyn Sources) -> Result<Logic
         Arc::new(PushDownLimit::new()),
         Arc::new(PushDownFilter::new()),
     ];
-    let pruning: Vec<Rule> = vec![Arc::new(ExtractEquijoinPredicate::new()), Arc::new(OptimizeProjections::new())];
+    let pruning: Vec<Rule> =
+        vec![Arc::new(ExtractEquijoinPredicate::new()), Arc::new(OptimizeProjections::new())];
     let plan = run(pushing, 3, plan)?;
     let plan = with_subqueries(plan, &|plan| join_order::reorder(plan, sources))?;
     let plan = run(vec![Arc::new(CommonSubexprEliminate::new())], 1, run(pruning, 2, plan)?)?;
@@ -55,7 +56,10 @@ fn run(rules: Vec<Rule>, passes: u8, plan: LogicalPlan) -> DfResult<LogicalPlan>
 }
 
 /// Applies `pass` to a plan, and to the plan of each subquery in it.
-fn with_subqueries(plan: LogicalPlan, pass: &dyn Fn(LogicalPlan) -> DfResult<LogicalPlan>) -> DfResult<LogicalPlan> {
+fn with_subqueries(
+    plan: LogicalPlan,
+    pass: &dyn Fn(LogicalPlan) -> DfResult<LogicalPlan>,
+) -> DfResult<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Subquery(mut subquery) => {
             subquery.subquery = Arc::new(pass(Arc::unwrap_or_clone(subquery.subquery))?);

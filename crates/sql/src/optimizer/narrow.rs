@@ -60,7 +60,10 @@ impl Paths {
 
     /// Those that are not inside another.
     fn outermost(&self) -> impl Iterator<Item = &Expr> {
-        let is_inside = |path: &Expr| std::iter::successors(field_access(path), |(base, ..)| field_access(base)).any(|(base, ..)| self.known.contains(base));
+        let is_inside = |path: &Expr| {
+            std::iter::successors(field_access(path), |(base, ..)| field_access(base))
+                .any(|(base, ..)| self.known.contains(base))
+        };
         self.ordered.iter().filter(move |path| !is_inside(path))
     }
 
@@ -73,7 +76,13 @@ impl Paths {
 /// `expr`, using the columns that `inputs` have for its paths.
 fn rewritten(expr: Expr, inputs: &[&LogicalPlan]) -> DfResult<Expr> {
     let has = |name: &str| inputs.iter().any(|input| input.schema().has_column_with_unqualified_name(name));
-    Ok(replace(expr, |node| Ok(field_access(node).and(root(node)).map(|_| path_name(node)).filter(|name| has(name)).map(|name| column(&name))))?)
+    Ok(replace(expr, |node| {
+        Ok(field_access(node)
+            .and(root(node))
+            .map(|_| path_name(node))
+            .filter(|name| has(name))
+            .map(|name| column(&name)))
+    })?)
 }
 
 /// `plan`, with a column for each path and no others, in order.
@@ -99,9 +108,16 @@ fn at_least(plan: LogicalPlan, needed: &Paths) -> DfResult<LogicalPlan> {
     let operator = SparkNode::of(&plan).map(|node| node.operator.clone());
     let (passed, shuffles) = match (&plan, &operator) {
         (LogicalPlan::Projection(projection), _) => return narrow_projection(projection.clone(), needed),
-        (_, Some(operator @ (Operator::Generate(_) | Operator::Expand(_)))) => return multiply(operator.clone(), plan.inputs()[0].clone(), needed),
-        (LogicalPlan::Filter(_) | LogicalPlan::Limit(_), _) | (_, Some(Operator::JoinHint(_) | Operator::Repartition(Repartition::Coalesce(_)))) => (needed.clone(), false),
-        (LogicalPlan::Sort(_) | LogicalPlan::Join(_) | LogicalPlan::Window(_), _) | (_, Some(_)) => (needed.clone(), true),
+        (_, Some(operator @ (Operator::Generate(_) | Operator::Expand(_)))) => {
+            return multiply(operator.clone(), plan.inputs()[0].clone(), needed);
+        }
+        (LogicalPlan::Filter(_) | LogicalPlan::Limit(_), _)
+        | (_, Some(Operator::JoinHint(_) | Operator::Repartition(Repartition::Coalesce(_)))) => {
+            (needed.clone(), false)
+        }
+        (LogicalPlan::Sort(_) | LogicalPlan::Join(_) | LogicalPlan::Window(_), _) | (_, Some(_)) => {
+            (needed.clone(), true)
+        }
         (LogicalPlan::Aggregate(_), _) => (Paths::default(), false),
         _ => return Ok(plan.map_children(|input| narrow(input).map(Transformed::yes))?.data),
     };
@@ -112,7 +128,9 @@ fn at_least(plan: LogicalPlan, needed: &Paths) -> DfResult<LogicalPlan> {
     });
     let plan = narrowed?.data;
     let inputs: Vec<_> = plan.inputs().into_iter().cloned().collect();
-    plan.map_expressions(|expr| rewritten(expr, &inputs.iter().collect::<Vec<_>>()).map(Transformed::yes))?.data.recompute_schema()
+    plan.map_expressions(|expr| rewritten(expr, &inputs.iter().collect::<Vec<_>>()).map(Transformed::yes))?
+        .data
+        .recompute_schema()
 }
 
 fn narrow_projection(projection: Projection, needed: &Paths) -> DfResult<LogicalPlan> {
@@ -122,9 +140,16 @@ fn narrow_projection(projection: Projection, needed: &Paths) -> DfResult<Logical
         let Some((own, source)) = root(path).and_then(|root| sources.get_key_value(root)) else { continue };
         let value = (*source).clone().unalias();
         if field_access(path).is_some() && root(&value).is_some() {
-            outputs.push(replace(path.clone(), |node| Ok(node.try_as_col().map(|_| value.clone())))?.alias(path_name(path)));
+            outputs.push(
+                replace(path.clone(), |node| Ok(node.try_as_col().map(|_| value.clone())))?
+                    .alias(path_name(path)),
+            );
         } else if whole.insert(own) {
-            outputs.push(if source.try_as_col().is_some() { value } else { value.alias_qualified(own.relation.clone(), &own.name) });
+            outputs.push(if source.try_as_col().is_some() {
+                value
+            } else {
+                value.alias_qualified(own.relation.clone(), &own.name)
+            });
         }
     }
     let input = at_least(Arc::unwrap_or_clone(projection.input), &Paths::of(&outputs))?;
@@ -136,17 +161,26 @@ fn narrow_projection(projection: Projection, needed: &Paths) -> DfResult<Logical
 fn multiply(mut operator: Operator, input: LogicalPlan, needed: &Paths) -> DfResult<LogicalPlan> {
     let input = match &mut operator {
         Operator::Generate(generate) => {
-            let (kept, collection) = (needed.within(input.schema()), Expr::Column(generate.collection.clone()));
+            let (kept, collection) =
+                (needed.within(input.schema()), Expr::Column(generate.collection.clone()));
             generate.keep = kept.outermost().map(|path| Column::new_unqualified(path_name(path))).collect();
             let all = kept.and([&collection]).within(input.schema());
             exactly(input, &all)?
         }
         Operator::Expand(expand) => {
-            let roots: HashSet<_> = needed.ordered.iter().filter_map(root).map(|root| root.name.as_str()).collect();
+            let roots: HashSet<_> =
+                needed.ordered.iter().filter_map(root).map(|root| root.name.as_str()).collect();
             // A batch of no columns would have no rows to copy.
-            let kept: Vec<_> = (0..expand.fields.len()).filter(|index| roots.contains(expand.fields[*index].name().as_str()) || (roots.is_empty() && *index == 0)).collect();
+            let kept: Vec<_> = (0..expand.fields.len())
+                .filter(|index| {
+                    roots.contains(expand.fields[*index].name().as_str()) || (roots.is_empty() && *index == 0)
+                })
+                .collect();
             expand.fields = kept.iter().map(|index| expand.fields[*index].clone()).collect();
-            expand.projections.iter_mut().for_each(|row| *row = kept.iter().map(|index| row[*index].clone()).collect());
+            expand
+                .projections
+                .iter_mut()
+                .for_each(|row| *row = kept.iter().map(|index| row[*index].clone()).collect());
             let input = at_least(input, &Paths::of(expand.projections.iter().flatten()))?;
             for expr in expand.projections.iter_mut().flatten() {
                 *expr = rewritten(std::mem::take(expr), &[&input])?;
@@ -160,28 +194,45 @@ fn multiply(mut operator: Operator, input: LogicalPlan, needed: &Paths) -> DfRes
 
 /// Turns definitions into projections, each of which has only what the later ones and the parent need.
 fn lower(compute: &Compute, needed: &Paths) -> DfResult<LogicalPlan> {
-    let outputs: HashSet<&str> = needed.ordered.iter().filter_map(root).map(|root| root.name.as_str()).collect();
+    let outputs: HashSet<&str> =
+        needed.ordered.iter().filter_map(root).map(|root| root.name.as_str()).collect();
     let mut used = outputs.clone();
     let live = compute.live(&mut used);
-    let inputs = compute.input.schema().columns().into_iter().filter(|input| used.contains(input.name.as_str()));
-    let mut plan = at_least(compute.input.as_ref().clone(), &Paths::of(&inputs.map(Expr::Column).collect::<Vec<_>>()))?;
+    let inputs =
+        compute.input.schema().columns().into_iter().filter(|input| used.contains(input.name.as_str()));
+    let mut plan =
+        at_least(compute.input.as_ref().clone(), &Paths::of(&inputs.map(Expr::Column).collect::<Vec<_>>()))?;
     let (mut step_of, mut last_use, mut steps) = (HashMap::new(), HashMap::new(), Vec::<Vec<_>>::new());
     for (expr, name) in live {
-        let step = expr.column_refs().iter().filter_map(|used| step_of.get(used.name.as_str())).max().map_or(0, |step| step + 1);
+        let step = expr
+            .column_refs()
+            .iter()
+            .filter_map(|used| step_of.get(used.name.as_str()))
+            .max()
+            .map_or(0, |step| step + 1);
         step_of.insert(name, step);
         for used in expr.column_refs() {
-            last_use.entry(used.name.as_str()).and_modify(|last: &mut usize| *last = step.max(*last)).or_insert(step);
+            last_use
+                .entry(used.name.as_str())
+                .and_modify(|last: &mut usize| *last = step.max(*last))
+                .or_insert(step);
         }
         steps.resize(steps.len().max(step + 1), Vec::new());
         steps[step].push((expr, name));
     }
     for (step, definitions) in steps.into_iter().enumerate() {
-        let is_kept = |name: &str| outputs.contains(name) || last_use.get(name).is_some_and(|last| *last > step);
+        let is_kept =
+            |name: &str| outputs.contains(name) || last_use.get(name).is_some_and(|last| *last > step);
         // The fields are copied, since inferring each one's again would take time in the square of their number.
-        let mut fields: Vec<_> = plan.schema().fields().iter().filter(|field| is_kept(field.name())).cloned().collect();
+        let mut fields: Vec<_> =
+            plan.schema().fields().iter().filter(|field| is_kept(field.name())).cloned().collect();
         let mut exprs: Vec<_> = fields.iter().map(|field| column(field.name())).collect();
         for (expr, name) in definitions {
-            fields.push(datafusion_expr::UserDefinedLogicalNodeCore::schema(compute).field_with_unqualified_name(name)?.clone());
+            fields.push(
+                datafusion_expr::UserDefinedLogicalNodeCore::schema(compute)
+                    .field_with_unqualified_name(name)?
+                    .clone(),
+            );
             exprs.push(expr.clone().alias(name));
         }
         let schema = Arc::new(DFSchema::from_unqualified_fields(fields.into(), Default::default())?);

@@ -30,7 +30,9 @@ impl Parser<'_> {
             "float" | "real" => DataType::Float32,
             "double" => DataType::Float64,
             "string" => DataType::Utf8,
-            "varchar" | "char" | "character" => self.in_parentheses(Self::number::<u32>).map(|_| DataType::Utf8)?,
+            "varchar" | "char" | "character" => {
+                self.in_parentheses(Self::number::<u32>).map(|_| DataType::Utf8)?
+            }
             "binary" => DataType::Binary,
             "date" => DataType::Date32,
             "timestamp" | "timestamp_ltz" => types::timestamp(),
@@ -56,8 +58,17 @@ impl Parser<'_> {
                 self.expect(">")?;
                 nested
             }
-            "variant" | "time" | "geometry" | "geography" => return Err(Error::unsupported(format_args!("the type {name}")).at(at)),
-            _ => return Err(Error::new(ErrorKind::Parse, "UNSUPPORTED_DATATYPE", format!("There is no type \"{name}\".")).at(at)),
+            "variant" | "time" | "geometry" | "geography" => {
+                return Err(Error::unsupported(format_args!("the type {name}")).at(at));
+            }
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::Parse,
+                    "UNSUPPORTED_DATATYPE",
+                    format!("There is no type \"{name}\"."),
+                )
+                .at(at));
+            }
         })
     }
 
@@ -65,10 +76,13 @@ impl Parser<'_> {
         let at = self.at();
         let given = if self.is("(") { self.tuple(Self::number::<u32>)? } else { vec![10] };
         match (given.first(), given.get(1).unwrap_or(&0)) {
-            (Some(precision @ 1..=38), scale) if scale <= precision => Ok(DataType::Decimal128(*precision as u8, *scale as i8)),
+            (Some(precision @ 1..=38), scale) if scale <= precision => {
+                Ok(DataType::Decimal128(*precision as u8, *scale as i8))
+            }
             _ => {
                 let message = "A decimal's precision is from 1 to 38, and its scale is no greater.";
-                Err(Error::new(ErrorKind::Arithmetic, "DECIMAL_PRECISION_EXCEEDS_MAX_PRECISION", message).at(at))
+                Err(Error::new(ErrorKind::Arithmetic, "DECIMAL_PRECISION_EXCEEDS_MAX_PRECISION", message)
+                    .at(at))
             }
         }
     }
@@ -85,7 +99,8 @@ impl Parser<'_> {
 }
 
 pub(super) fn from_json(text: &str) -> Result<DataType> {
-    let invalid = || Error::analysis("INVALID_JSON_DATA_TYPE", format!("This is not a type in JSON: {text:.200}"));
+    let invalid =
+        || Error::analysis("INVALID_JSON_DATA_TYPE", format!("This is not a type in JSON: {text:.200}"));
     json_type(&serde_json::from_str(text).map_err(|_| invalid())?, &invalid)
 }
 
@@ -95,12 +110,24 @@ fn json_type(value: &Value, invalid: &dyn Fn() -> Error) -> Result<DataType> {
     match (value.as_str(), value["type"].as_str()) {
         (Some(name), _) => parse_type(name),
         (_, Some("array")) => Ok(types::array(inner("elementType")?, flag(value, "containsNull"))),
-        (_, Some("map")) => Ok(types::map(inner("keyType")?, inner("valueType")?, flag(value, "valueContainsNull"))),
+        (_, Some("map")) => {
+            Ok(types::map(inner("keyType")?, inner("valueType")?, flag(value, "valueContainsNull")))
+        }
         (_, Some("struct")) => {
             let field = |field: &Value| {
-                Ok(Field::new(field["name"].as_str().ok_or_else(invalid)?, json_type(&field["type"], invalid)?, flag(field, "nullable")))
+                Ok(Field::new(
+                    field["name"].as_str().ok_or_else(invalid)?,
+                    json_type(&field["type"], invalid)?,
+                    flag(field, "nullable"),
+                ))
             };
-            value["fields"].as_array().ok_or_else(invalid)?.iter().map(field).collect::<Result<_>>().map(DataType::Struct)
+            value["fields"]
+                .as_array()
+                .ok_or_else(invalid)?
+                .iter()
+                .map(field)
+                .collect::<Result<_>>()
+                .map(DataType::Struct)
         }
         (_, Some("udt")) => Err(Error::unsupported("user-defined types")),
         _ => Err(invalid()),

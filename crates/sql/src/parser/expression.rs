@@ -38,8 +38,23 @@ const OPERATORS: [(&str, &str, u8); 24] = [
 
 /// Words that begin what follows a list of columns or a table, so are no alias unless after `AS`.
 pub(super) const CLAUSE_WORDS: [&str; 17] = [
-    "FROM", "WHERE", "GROUP BY", "HAVING", "QUALIFY", "WINDOW", "ORDER BY", "SORT BY", "CLUSTER BY", "DISTRIBUTE BY",
-    "LIMIT", "OFFSET", "UNION", "INTERSECT", "EXCEPT", "MINUS", "LATERAL",
+    "FROM",
+    "WHERE",
+    "GROUP BY",
+    "HAVING",
+    "QUALIFY",
+    "WINDOW",
+    "ORDER BY",
+    "SORT BY",
+    "CLUSTER BY",
+    "DISTRIBUTE BY",
+    "LIMIT",
+    "OFFSET",
+    "UNION",
+    "INTERSECT",
+    "EXCEPT",
+    "MINUS",
+    "LATERAL",
 ];
 
 impl Parser<'_> {
@@ -69,7 +84,8 @@ impl Parser<'_> {
     pub(super) fn sort_key(&mut self) -> Result<SortKey> {
         let expr = self.expression()?;
         let ascending = self.eat_any(&["ASC", "DESC"]) != Some("DESC");
-        let nulls_first = self.eat_any(&["NULLS FIRST", "NULLS LAST"]).map_or(ascending, |nulls| nulls == "NULLS FIRST");
+        let nulls_first =
+            self.eat_any(&["NULLS FIRST", "NULLS LAST"]).map_or(ascending, |nulls| nulls == "NULLS FIRST");
         Ok(SortKey { expr, ascending, nulls_first })
     }
 
@@ -80,13 +96,20 @@ impl Parser<'_> {
             loop {
                 let at = parser.at();
                 let is_symbol = parser.token().kind == Kind::Symbol;
-                let could_follow = (is_symbol && !parser.is_any(&[",", ")"])) || parser.token().kind == Kind::Word;
-                left = match OPERATORS.iter().take_while(|_| could_follow).find(|(tokens, ..)| parser.is(tokens)) {
+                let could_follow =
+                    (is_symbol && !parser.is_any(&[",", ")"])) || parser.token().kind == Kind::Word;
+                left = match OPERATORS
+                    .iter()
+                    .take_while(|_| could_follow)
+                    .find(|(tokens, ..)| parser.is(tokens))
+                {
                     Some((tokens, name, precedence)) if *precedence >= least => {
                         parser.eat(tokens);
                         Self::operator(name, [left, parser.binary(precedence + 1)?], at)
                     }
-                    None if could_follow && least <= PREDICATE && parser.is_predicate() => parser.predicate(left)?,
+                    None if could_follow && least <= PREDICATE && parser.is_predicate() => {
+                        parser.predicate(left)?
+                    }
                     _ => return Ok(left),
                 };
                 parser.deepen()?;
@@ -98,7 +121,9 @@ impl Parser<'_> {
         let at = self.at();
         match self.eat_any(&["NOT", "!", "-", "+", "~"]) {
             Some("NOT" | "!") => Ok(Self::operator("not", [self.binary(PREDICATE)?], at)),
-            Some("-") if self.token().kind == Kind::Number => self.number_literal("-").and_then(|number| self.suffixed(number)),
+            Some("-") if self.token().kind == Kind::Number => {
+                self.number_literal("-").and_then(|number| self.suffixed(number))
+            }
             Some(sign) => Ok(Self::operator(sign, [self.binary(UNARY)?], at)),
             None => self.primary().and_then(|primary| self.suffixed(primary)),
         }
@@ -109,7 +134,9 @@ impl Parser<'_> {
             self.refuse(&["COLLATE"])?;
             expr = match self.eat_any(&["[", ".", "::"]) {
                 Some("::") => expr.cast(self.data_type()?),
-                Some(".") => Expr::Extract { base: Box::new(expr), key: Box::new(Expr::literal(self.name()?)) },
+                Some(".") => {
+                    Expr::Extract { base: Box::new(expr), key: Box::new(Expr::literal(self.name()?)) }
+                }
                 Some(_) => {
                     let key = Box::new(self.value()?);
                     self.expect("]")?;
@@ -123,7 +150,10 @@ impl Parser<'_> {
 
     fn is_predicate(&self) -> bool {
         let ahead = usize::from(self.is_any(&["NOT", "!"]));
-        self.is("IS") || ["BETWEEN", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP"].iter().any(|word| self.is_at(ahead, word))
+        self.is("IS")
+            || ["BETWEEN", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP"]
+                .iter()
+                .any(|word| self.is_at(ahead, word))
     }
 
     fn predicate(&mut self, left: Expr) -> Result<Expr> {
@@ -134,7 +164,10 @@ impl Parser<'_> {
             true => &["NULL", "UNKNOWN", "TRUE", "FALSE", "DISTINCT FROM"],
             false => &["BETWEEN", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP"],
         };
-        let positive = match self.eat_any(words).ok_or_else(|| self.expected("NULL, TRUE, FALSE or DISTINCT FROM"))? {
+        let positive = match self
+            .eat_any(words)
+            .ok_or_else(|| self.expected("NULL, TRUE, FALSE or DISTINCT FROM"))?
+        {
             "NULL" | "UNKNOWN" => return Ok(call(if negated { "isnotnull" } else { "isnull" }, vec![left])),
             truth @ ("TRUE" | "FALSE") => call("<=>", vec![left, Expr::literal(truth == "TRUE")]),
             "DISTINCT FROM" => {
@@ -153,14 +186,25 @@ impl Parser<'_> {
                 };
                 Expr::Subquery { plan: self.in_parentheses(Self::query)?, kind: SubqueryKind::In(values) }
             }
-            "IN" => call("in", [vec![left], self.in_parentheses(|parser| parser.list(Self::expression))?].concat()),
+            "IN" => call(
+                "in",
+                [vec![left], self.in_parentheses(|parser| parser.list(Self::expression))?].concat(),
+            ),
             "RLIKE" | "REGEXP" => call("rlike", vec![left, self.value()?]),
             like if self.is_any(&["ANY (", "SOME (", "ALL ("]) => {
                 let connective = if self.advance().eq_ignore_ascii_case("ALL") { "and" } else { "or" };
-                let patterns = self.in_parentheses(|parser| parser.list(|parser| parser.deepen().and_then(|()| parser.expression())))?;
-                let tests = patterns.into_iter().map(|pattern| call(like, vec![left.clone(), pattern]));
-                let tests = tests.map(|test| if negated { call("not", vec![test]) } else { test });
-                return Ok(tests.reduce(|all, test| call(connective, vec![all, test])).expect("a list is not empty"));
+                let patterns = self.in_parentheses(|parser| {
+                    parser.list(|parser| parser.deepen().and_then(|()| parser.expression()))
+                })?;
+                let tests =
+                    patterns.into_iter().map(|pattern| Ok(call(like, vec![self.repeat(&left)?, pattern])));
+                let tests = tests
+                    .collect::<Result<Vec<_>>>()?
+                    .into_iter()
+                    .map(|test| if negated { call("not", vec![test]) } else { test });
+                return Ok(tests
+                    .reduce(|all, test| call(connective, vec![all, test]))
+                    .expect("a list is not empty"));
             }
             like => {
                 let mut args = vec![left, self.value()?];
@@ -173,8 +217,10 @@ impl Parser<'_> {
 
     /// Whether a query in parentheses comes next.
     pub(super) fn is_subquery(&self) -> bool {
-        let starts_query = |ahead| ["SELECT", "WITH", "VALUES", "TABLE", "FROM"].iter().any(|word| self.is_at(ahead, word));
-        let opened = (0..).take_while(|ahead| self.is_at(*ahead, "(")).count();
+        let starts_query =
+            |ahead| ["SELECT", "WITH", "VALUES", "TABLE", "FROM"].iter().any(|word| self.is_at(ahead, word));
+        let opened =
+            (0..crate::limits::EXPRESSION_DEPTH).take_while(|ahead| self.peek(*ahead).text == "(").count();
         if opened == 0 || !starts_query(opened) {
             return false;
         }

@@ -4,8 +4,8 @@ use crate::{Error, ErrorKind, Position, Result};
 
 /// Longest first. `>>` is two tokens, since it also closes two types.
 const SYMBOLS: [&str; 34] = [
-    "<=>", "<=", ">=", "<>", "!=", "==", "<<", "||", "->", "=>", "::", "(", ")", "[", "]", ",", ".", ";", "+", "-", "*",
-    "/", "%", "=", "<", ">", "!", "~", "&", "|", "^", ":", "?", "@",
+    "<=>", "<=", ">=", "<>", "!=", "==", "<<", "||", "->", "=>", "::", "(", ")", "[", "]", ",", ".", ";",
+    "+", "-", "*", "/", "%", "=", "<", ">", "!", "~", "&", "|", "^", ":", "?", "@",
 ];
 const NUMBER_SUFFIXES: [&str; 7] = ["", "L", "S", "Y", "D", "F", "BD"];
 pub const HINT_START: &str = "/*+";
@@ -46,22 +46,30 @@ pub fn tokenize(sql: &str) -> Result<Vec<Token<'_>>> {
         let unclosed = |what: &str| syntax_error(format_args!("in {what} that is never closed"), at);
         let previous = tokens.last();
         let follows_name = previous.is_some_and(|last| {
-            last.offset + last.text.len() == offset && (matches!(last.kind, Kind::Word | Kind::Quoted(_)) || last.text == ")")
+            last.offset + last.text.len() == offset
+                && (matches!(last.kind, Kind::Word | Kind::Quoted(_)) || last.text == ")")
         });
-        let opens_hint = previous.is_some_and(|last| last.text.eq_ignore_ascii_case("select") || last.text == HINT_END);
+        let opens_hint =
+            previous.is_some_and(|last| last.text.eq_ignore_ascii_case("select") || last.text == HINT_END);
         let (kind, length) = match first {
             _ if first.is_whitespace() || first == '\u{feff}' => (None, first.len_utf8()),
             '-' if rest.starts_with("--") => (None, rest.find(['\n', '\r']).unwrap_or(rest.len())),
             '/' if rest.starts_with(HINT_START) && opens_hint => (Some(Kind::Symbol), HINT_START.len()),
             '*' if rest.starts_with(HINT_END) && in_hint => (Some(Kind::Symbol), HINT_END.len()),
             '/' if rest.starts_with("/*") => (None, comment(rest).ok_or_else(|| unclosed("a comment"))?),
-            '`' => quoted(rest, false).map(|(name, length)| (Some(Kind::Quoted(name)), length)).ok_or_else(|| unclosed("a name"))?,
-            '\'' | '"' => quoted(rest, true).map(|(text, length)| (Some(Kind::Text(text)), length)).ok_or_else(|| unclosed("a string"))?,
+            '`' => quoted(rest, false)
+                .map(|(name, length)| (Some(Kind::Quoted(name)), length))
+                .ok_or_else(|| unclosed("a name"))?,
+            '\'' | '"' => quoted(rest, true)
+                .map(|(text, length)| (Some(Kind::Text(text)), length))
+                .ok_or_else(|| unclosed("a string"))?,
             'r' | 'R' if rest[1..].starts_with(['\'', '"']) => {
                 let end = rest[2..].find(&rest[1..2]).ok_or_else(|| unclosed("a string"))?;
                 (Some(Kind::Text(rest[2..2 + end].into())), end + 3)
             }
-            '0'..='9' | '.' if !follows_name && let Some(length) = number(rest) => (Some(Kind::Number), length),
+            '0'..='9' | '.' if !follows_name && let Some(length) = number(rest) => {
+                (Some(Kind::Number), length)
+            }
             _ if is_word(first) => (Some(Kind::Word), word(rest)),
             _ => match SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
                 Some(symbol) => (Some(Kind::Symbol), symbol.len()),
@@ -72,7 +80,11 @@ pub fn tokenize(sql: &str) -> Result<Vec<Token<'_>>> {
         in_hint = text == HINT_START || (in_hint && text != HINT_END);
         tokens.extend(kind.map(|kind| Token { kind, text, offset, at }));
         for passed in text.chars() {
-            at = if passed == '\n' { Position { line: at.line + 1, column: 1 } } else { Position { column: at.column + 1, ..at } };
+            at = if passed == '\n' {
+                Position { line: at.line + 1, column: 1 }
+            } else {
+                Position { column: at.column + 1, ..at }
+            };
         }
         offset += length;
     }
@@ -113,7 +125,8 @@ fn number(text: &str) -> Option<usize> {
         end = if digits(exponent) > exponent { digits(exponent) } else { end };
     }
     let suffix = &text[end..end + word(&text[end..])];
-    (end > 0 && NUMBER_SUFFIXES.iter().any(|known| known.eq_ignore_ascii_case(suffix))).then_some(end + suffix.len())
+    (end > 0 && NUMBER_SUFFIXES.iter().any(|known| known.eq_ignore_ascii_case(suffix)))
+        .then_some(end + suffix.len())
 }
 
 /// What is between the quote that `text` begins with and its match, and the length of the whole.
@@ -135,7 +148,9 @@ fn unescape<'t>(text: &'t str, out: &mut String) -> Option<&'t str> {
     let code = |digits: std::ops::Range<usize>, radix| u32::from_str_radix(text.get(digits)?, radix).ok();
     let first = text.chars().next()?;
     let coded = match first {
-        'u' if text.get(5..7) == Some("\\u") && code(1..5, 16).is_some_and(|high| (0xd800..0xdc00).contains(&high)) => {
+        'u' if text.get(5..7) == Some("\\u")
+            && code(1..5, 16).is_some_and(|high| (0xd800..0xdc00).contains(&high)) =>
+        {
             char::decode_utf16([code(1..5, 16)? as u16, code(7..11, 16)? as u16]).next()?.ok().zip(Some(11))
         }
         'u' => code(1..5, 16).and_then(char::from_u32).zip(Some(5)),

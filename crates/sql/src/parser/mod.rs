@@ -61,13 +61,15 @@ pub fn parse_type(text: &str) -> Result<DataType> {
     let none = Parameters::default();
     parse(text, &none, |parser| parser.data_type()).or_else(|error| {
         let is_one_word = text.split_whitespace().count() < 2 && !text.contains(':');
-        parse(text, &none, |parser| parser.fields().map(DataType::Struct)).map_err(|other| if is_one_word { error } else { other })
+        parse(text, &none, |parser| parser.fields().map(DataType::Struct))
+            .map_err(|other| if is_one_word { error } else { other })
     })
 }
 
 /// Splits a DataFrame's column name at its dots, except between backticks.
 pub fn parse_name(text: &str) -> Result<Vec<String>> {
-    let malformed = || Error::analysis("INVALID_ATTRIBUTE_NAME_SYNTAX", format!("The column name {text} is malformed."));
+    let malformed =
+        || Error::analysis("INVALID_ATTRIBUTE_NAME_SYNTAX", format!("The column name {text} is malformed."));
     let (mut parts, mut chars) = (Vec::new(), text.chars().peekable());
     loop {
         let mut part = String::new();
@@ -94,7 +96,15 @@ pub fn parse_name(text: &str) -> Result<Vec<String>> {
 
 fn parse<T>(sql: &str, parameters: &Parameters, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     limits::check("the bytes of SQL", sql.len(), limits::SCRIPT_BYTES)?;
-    let mut parser = Parser { sql, tokens: lexer::tokenize(sql)?, next: 0, depth: 0, parameters, markers: 0 };
+    let mut parser = Parser {
+        sql,
+        tokens: lexer::tokenize(sql)?,
+        next: 0,
+        depth: 0,
+        parameters,
+        markers: 0,
+        repeated: 0.into(),
+    };
     limits::with_stack(|| {
         let parsed = rule(&mut parser)?;
         if parser.token().kind == Kind::End { Ok(parsed) } else { Err(parser.expected("the end")) }
@@ -110,6 +120,8 @@ struct Parser<'a> {
     parameters: &'a Parameters,
     /// How many `?` have been read.
     markers: usize,
+    /// How many nodes `repeat` has copied.
+    repeated: std::cell::Cell<usize>,
 }
 
 impl<'a> Parser<'a> {
@@ -137,7 +149,10 @@ impl<'a> Parser<'a> {
     }
 
     fn is_at(&self, ahead: usize, phrase: &str) -> bool {
-        phrase.split(' ').enumerate().all(|(index, word)| self.peek(ahead + index).text.eq_ignore_ascii_case(word))
+        phrase
+            .split(' ')
+            .enumerate()
+            .all(|(index, word)| self.peek(ahead + index).text.eq_ignore_ascii_case(word))
     }
 
     fn is_any(&self, phrases: &[&str]) -> bool {
@@ -174,7 +189,10 @@ impl<'a> Parser<'a> {
 
     /// Refuses the first of these phrases that comes next.
     fn refuse(&self, phrases: &[&str]) -> Result<()> {
-        phrases.iter().find(|phrase| self.is(phrase)).map_or(Ok(()), |phrase| Err(self.unsupported(phrase.trim_end_matches(" ("))))
+        phrases
+            .iter()
+            .find(|phrase| self.is(phrase))
+            .map_or(Ok(()), |phrase| Err(self.unsupported(phrase.trim_end_matches(" ("))))
     }
 
     fn is_name(&self, ahead: usize) -> bool {
@@ -246,6 +264,15 @@ impl<'a> Parser<'a> {
     fn deepen(&mut self) -> Result<()> {
         self.depth += 1;
         limits::check("nesting", self.depth, limits::EXPRESSION_DEPTH).map_err(|error| error.at(self.at()))
+    }
+
+    /// A copy of an operand that the syntax repeats. Copies of copies would grow without bound.
+    fn repeat(&self, operand: &Expr) -> Result<Expr> {
+        let nodes = std::cell::Cell::new(0);
+        operand.any(&|_| nodes.replace(nodes.get() + 1) > limits::EXPRESSION_NODES);
+        self.repeated.set(self.repeated.get() + nodes.get() - 1);
+        limits::check("an expression's size", self.repeated.get(), limits::EXPRESSION_NODES)
+            .map(|()| operand.clone())
     }
 
     fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

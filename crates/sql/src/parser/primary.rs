@@ -8,19 +8,24 @@ use crate::ast::{Bound, Call, Expr, Frame, SubqueryKind, WindowSpec};
 use crate::{Error, ErrorKind, Result};
 
 /// Words that cannot be a column's name without backticks.
-const RESERVED: [&str; 10] = ["SELECT", "FROM", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "UNION", "WHEN", "THEN", "AND"];
+const RESERVED: [&str; 10] =
+    ["SELECT", "FROM", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "UNION", "WHEN", "THEN", "AND"];
 
 impl Parser<'_> {
     pub(super) fn primary(&mut self) -> Result<Expr> {
         let at = self.at();
         match self.token().kind {
             Kind::Number => return self.number_literal(""),
-            Kind::Text(_) => return Ok(Expr::literal(std::iter::from_fn(|| self.text().ok()).collect::<String>())),
+            Kind::Text(_) => {
+                return Ok(Expr::literal(std::iter::from_fn(|| self.text().ok()).collect::<String>()));
+            }
             Kind::Symbol => return self.symbolic(),
             _ if !self.is_name(0) || self.is_any(&RESERVED) => return Err(self.expected("an expression")),
             _ => {}
         }
-        if self.is_text(1) && self.is_any(&["DATE", "TIMESTAMP", "TIMESTAMP_LTZ", "TIMESTAMP_NTZ", "TIME", "X"]) {
+        if self.is_text(1)
+            && self.is_any(&["DATE", "TIMESTAMP", "TIMESTAMP_LTZ", "TIMESTAMP_NTZ", "TIME", "X"])
+        {
             return self.typed_literal();
         }
         if self.is_at(1, "->") {
@@ -32,7 +37,10 @@ impl Parser<'_> {
         }
         if self.eat("EXISTS") {
             if self.is_subquery() {
-                return Ok(Expr::Subquery { plan: self.in_parentheses(Self::query)?, kind: SubqueryKind::Exists });
+                return Ok(Expr::Subquery {
+                    plan: self.in_parentheses(Self::query)?,
+                    kind: SubqueryKind::Exists,
+                });
             }
             self.next -= 1;
         }
@@ -59,10 +67,15 @@ impl Parser<'_> {
 
     fn symbolic(&mut self) -> Result<Expr> {
         if self.is_subquery() {
-            return Ok(Expr::Subquery { plan: self.in_parentheses(Self::query)?, kind: SubqueryKind::Scalar });
+            return Ok(Expr::Subquery {
+                plan: self.in_parentheses(Self::query)?,
+                kind: SubqueryKind::Scalar,
+            });
         }
         if self.is("(") {
-            let names = (0..).take_while(|index| self.is_name(2 * index + 1) && self.is_at(2 * index + 2, ",")).count();
+            let names = (0..)
+                .take_while(|index| self.is_name(2 * index + 1) && self.is_at(2 * index + 2, ","))
+                .count();
             if self.is_at(2 * names + 2, ") ->") {
                 let parameters = self.tuple(Self::name)?;
                 return self.lambda(parameters);
@@ -80,11 +93,14 @@ impl Parser<'_> {
             Some(_) => self.name().map(|name| (format!("`{name}`"), self.parameters.named.get(&name)))?,
             None => return Err(self.expected("an expression")),
         };
-        value.cloned().ok_or_else(|| Error::analysis("UNBOUND_SQL_PARAMETER", format!("The parameter {marker} has no value.")).at(at))
+        value.cloned().ok_or_else(|| {
+            Error::analysis("UNBOUND_SQL_PARAMETER", format!("The parameter {marker} has no value.")).at(at)
+        })
     }
 
     fn star(&mut self, target: Vec<String>) -> Result<Expr> {
-        let excepts = self.is("EXCEPT (") && !["SELECT", "(", "WITH", "VALUES"].iter().any(|word| self.is_at(2, word));
+        let excepts =
+            self.is("EXCEPT (") && !["SELECT", "(", "WITH", "VALUES"].iter().any(|word| self.is_at(2, word));
         let except = if excepts && self.eat("EXCEPT") { self.tuple(Self::dotted_name)? } else { Vec::new() };
         Ok(Expr::Star { target, plan_id: None, except })
     }
@@ -101,7 +117,11 @@ impl Parser<'_> {
         while args.is_empty() || self.is("WHEN") {
             self.expect("WHEN")?;
             let test = self.expression()?;
-            args.push(if let Some(subject) = &subject { Self::operator("=", [subject.clone(), test], at) } else { test });
+            args.push(if let Some(subject) = &subject {
+                Self::operator("=", [self.repeat(subject)?, test], at)
+            } else {
+                test
+            });
             self.expect("THEN")?;
             args.push(self.expression()?);
         }
@@ -150,7 +170,9 @@ impl Parser<'_> {
         while self.eat_any(separators).is_some() {
             args.push(self.argument()?);
         }
-        if let ("dateadd" | "date_add" | "datediff" | "date_diff", [Expr::Column { name: unit, .. }, _, _]) = (lower.as_str(), &args[..]) {
+        if let ("dateadd" | "date_add" | "datediff" | "date_diff", [Expr::Column { name: unit, .. }, _, _]) =
+            (lower.as_str(), &args[..])
+        {
             *name = if lower.ends_with("add") { "timestampadd" } else { "timestampdiff" }.into();
             args[0] = Expr::literal(unit.join("."));
         }
@@ -212,7 +234,11 @@ impl Parser<'_> {
             }
             if let Some(units) = parser.eat_any(&["ROWS", "RANGE"]) {
                 let (between, start) = (parser.eat("BETWEEN"), parser.bound("UNBOUNDED PRECEDING")?);
-                let end = if between { parser.expect("AND").and_then(|()| parser.bound("UNBOUNDED FOLLOWING"))? } else { Bound::CurrentRow };
+                let end = if between {
+                    parser.expect("AND").and_then(|()| parser.bound("UNBOUNDED FOLLOWING"))?
+                } else {
+                    Bound::CurrentRow
+                };
                 spec.frame = Some(Frame { rows: units == "ROWS", start, end });
             }
             Ok(spec)
@@ -225,7 +251,11 @@ impl Parser<'_> {
             Some(_) => Ok(Bound::Unbounded),
             None => {
                 let offset = self.value()?;
-                if self.eat("PRECEDING") { Ok(Bound::Preceding(offset)) } else { self.expect("FOLLOWING").map(|()| Bound::Following(offset)) }
+                if self.eat("PRECEDING") {
+                    Ok(Bound::Preceding(offset))
+                } else {
+                    self.expect("FOLLOWING").map(|()| Bound::Following(offset))
+                }
             }
         }
     }
@@ -235,14 +265,17 @@ impl Parser<'_> {
         let (at, definition) = (self.at(), format!("{} AS", self.token().text));
         let (name, resume) = (self.name()?, self.next);
         let outside = |step: &mut (i32, i32), index: usize, forward: i32| {
-            step.0 += forward * (i32::from(self.tokens[index].text == "(") - i32::from(self.tokens[index].text == ")"));
+            step.0 += forward
+                * (i32::from(self.tokens[index].text == "(") - i32::from(self.tokens[index].text == ")"));
             step.1 = step.1.min(step.0);
             (self.tokens[index].text != ";").then_some((index, step.0 == step.1))
         };
         let later = (resume..self.tokens.len()).scan((0, 0), |step, index| outside(step, index, 1));
         let earlier = (0..resume).rev().scan((0, 0), |step, index| outside(step, index, -1));
-        let is_clause = |&(index, level): &(usize, bool)| level && self.tokens[index].text.eq_ignore_ascii_case("WINDOW");
-        let clauses: Vec<_> = later.filter(is_clause).take(1).chain(earlier.filter(is_clause).take(1)).collect();
+        let is_clause =
+            |&(index, level): &(usize, bool)| level && self.tokens[index].text.eq_ignore_ascii_case("WINDOW");
+        let clauses: Vec<_> =
+            later.filter(is_clause).take(1).chain(earlier.filter(is_clause).take(1)).collect();
         for (clause, _) in clauses {
             self.next = clause + 1;
             while self.is_at(1, "AS") {
@@ -253,7 +286,12 @@ impl Parser<'_> {
                 self.skip_window();
             }
         }
-        Err(Error::new(ErrorKind::Parse, "MISSING_WINDOW_SPECIFICATION", format!("The window `{name}` is not defined.")).at(at))
+        Err(Error::new(
+            ErrorKind::Parse,
+            "MISSING_WINDOW_SPECIFICATION",
+            format!("The window `{name}` is not defined."),
+        )
+        .at(at))
     }
 
     /// Passes one definition of a `WINDOW` clause, and the comma after it.

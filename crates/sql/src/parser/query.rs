@@ -26,7 +26,9 @@ impl Parser<'_> {
 
     /// `INTERSECT` binds more tightly than the others.
     fn set_operations(&mut self, words: &[&'static str]) -> Result<PlanRef> {
-        let operand = |parser: &mut Self| if words.len() > 1 { parser.set_operations(&["INTERSECT"]) } else { parser.simple_query() };
+        let operand = |parser: &mut Self| {
+            if words.len() > 1 { parser.set_operations(&["INTERSECT"]) } else { parser.simple_query() }
+        };
         let mut left = operand(self)?;
         while let Some(word) = self.eat_any(words) {
             self.deepen()?;
@@ -36,7 +38,14 @@ impl Parser<'_> {
                 _ => SetOperator::Except,
             };
             let all = self.eat_any(&["ALL", "DISTINCT"]) == Some("ALL");
-            left = Node::SetOperation { left, right: operand(self)?, operator, all, matching: Matching::Position }.plan();
+            left = Node::SetOperation {
+                left,
+                right: operand(self)?,
+                operator,
+                all,
+                matching: Matching::Position,
+            }
+            .plan();
         }
         Ok(left)
     }
@@ -47,7 +56,9 @@ impl Parser<'_> {
         }
         match self.eat_any(&["TABLE", "FROM"]) {
             Some("TABLE") => Ok(Node::Table { at: self.at(), name: self.dotted_name()? }.plan()),
-            Some(_) => self.tables().and_then(|from| if self.is("SELECT") { self.select(Some(from)) } else { Ok(from) }),
+            Some(_) => self
+                .tables()
+                .and_then(|from| if self.is("SELECT") { self.select(Some(from)) } else { Ok(from) }),
             None if self.is("VALUES") => self.table(),
             None => self.nested(|parser| parser.select(None)),
         }
@@ -61,7 +72,8 @@ impl Parser<'_> {
         let mut local_order = None;
         if let Some(clause) = self.eat_any(&["CLUSTER BY", "DISTRIBUTE BY"]) {
             let keys = self.list(Self::expression)?;
-            local_order = (clause == "CLUSTER BY").then(|| keys.iter().cloned().map(Expr::ascending).collect());
+            local_order =
+                (clause == "CLUSTER BY").then(|| keys.iter().cloned().map(Expr::ascending).collect());
             input = Node::Repartition { input, how: Distribution::Hash(keys), partitions: None }.plan();
         }
         if let Some(keys) = self.after("SORT BY", |parser| parser.list(Self::sort_key))?.or(local_order) {
@@ -75,31 +87,42 @@ impl Parser<'_> {
 
     /// Passes a `WINDOW` clause. Each use of a window reads its definition for itself.
     fn window_clause(&mut self) -> Result<()> {
-        let definition = |parser: &mut Self| parser.name().and_then(|_| parser.expect("AS")).and_then(|()| parser.window());
+        let definition = |parser: &mut Self| {
+            parser.name().and_then(|_| parser.expect("AS")).and_then(|()| parser.window())
+        };
         self.after("WINDOW", |parser| parser.list(definition)).map(drop)
     }
 
     fn select(&mut self, from: Option<PlanRef>) -> Result<PlanRef> {
         self.expect("SELECT")?;
-        self.refuse(&["TRANSFORM USING"])?;
-        let (join_hints, partition_hints): (Vec<_>, Vec<_>) = self.hints()?.into_iter().partition(|(name, _)| join_hint(name).is_some());
+        let (join_hints, partition_hints): (Vec<_>, Vec<_>) =
+            self.hints()?.into_iter().partition(|(name, _)| join_hint(name).is_some());
         let hinted = |input, (name, parameters)| Node::Hint { input, name, parameters }.plan();
         let distinct = !self.is("ALL ,") && self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
         let items = self.list(Self::named_expression)?;
+        if self.is_text(0) && self.tokens[self.next - 1].text.eq_ignore_ascii_case("USING") {
+            return Err(self.unsupported("TRANSFORM ... USING"));
+        }
         let input = from.map_or_else(|| self.after("FROM", Self::tables), |from| Ok(Some(from)))?;
-        let mut input = join_hints.into_iter().fold(self.lateral_views(input.unwrap_or(Node::OneRow.plan()))?, hinted);
+        let mut input =
+            join_hints.into_iter().fold(self.lateral_views(input.unwrap_or(Node::OneRow.plan()))?, hinted);
         if let Some(condition) = self.after("WHERE", Self::expression)? {
             input = Node::Filter { input, condition }.plan();
         }
-        let mut plan = match (self.after("GROUP BY", Self::grouping)?, self.after("HAVING", Self::expression)?) {
-            (None, None) => Node::Project { input, items },
-            (grouping, having) => {
-                let (keys, grouping) = grouping.unwrap_or((Vec::new(), Grouping::Plain));
-                let aggregate = Aggregate { input, keys, grouping, items };
-                if let Some(condition) = having { Node::Having { aggregate, condition } } else { Node::Aggregate(aggregate) }
+        let mut plan =
+            match (self.after("GROUP BY", Self::grouping)?, self.after("HAVING", Self::expression)?) {
+                (None, None) => Node::Project { input, items },
+                (grouping, having) => {
+                    let (keys, grouping) = grouping.unwrap_or((Vec::new(), Grouping::Plain));
+                    let aggregate = Aggregate { input, keys, grouping, items };
+                    if let Some(condition) = having {
+                        Node::Having { aggregate, condition }
+                    } else {
+                        Node::Aggregate(aggregate)
+                    }
+                }
             }
-        }
-        .plan();
+            .plan();
         self.window_clause()?;
         if let Some(condition) = self.after("QUALIFY", Self::expression)? {
             plan = Node::Qualify { input: plan, condition }.plan();
@@ -115,7 +138,10 @@ impl Parser<'_> {
         while self.eat(HINT_START) {
             while !self.eat(HINT_END) {
                 self.deepen()?;
-                hints.push((self.name()?, if self.is("(") { self.tuple(Self::expression)? } else { Vec::new() }));
+                hints.push((
+                    self.name()?,
+                    if self.is("(") { self.tuple(Self::expression)? } else { Vec::new() },
+                ));
                 self.eat(",");
             }
         }
@@ -132,9 +158,15 @@ impl Parser<'_> {
             if parser.is_analytic() { parser.grouping_sets() } else { Ok(vec![vec![parser.expression()?]]) }
         })?;
         if analytic {
-            limits::check("grouping sets", factors.iter().map(Vec::len).fold(1, usize::saturating_mul), limits::GROUPING_SETS)?;
+            limits::check(
+                "grouping sets",
+                factors.iter().map(Vec::len).fold(1, usize::saturating_mul),
+                limits::GROUPING_SETS,
+            )?;
             let product = |sets: Vec<Vec<Expr>>, factor: &Vec<Vec<Expr>>| {
-                sets.iter().flat_map(|set| factor.iter().map(move |more| [set.clone(), more.clone()].concat())).collect()
+                sets.iter()
+                    .flat_map(|set| factor.iter().map(move |more| [set.clone(), more.clone()].concat()))
+                    .collect()
             };
             let keys = factors.iter().flat_map(|sets| sets.iter().flatten().cloned()).collect();
             return Ok((keys, Grouping::Sets(factors.iter().fold(vec![Vec::new()], product))));
@@ -155,7 +187,13 @@ impl Parser<'_> {
     fn grouping_sets(&mut self) -> Result<Vec<Vec<Expr>>> {
         match self.eat_any(&["ROLLUP", "CUBE", "GROUPING SETS"]) {
             Some("GROUPING SETS") => {
-                let element = |parser: &mut Self| if parser.is_analytic() { parser.nested(Self::grouping_sets) } else { Ok(vec![parser.grouping_set()?]) };
+                let element = |parser: &mut Self| {
+                    if parser.is_analytic() {
+                        parser.nested(Self::grouping_sets)
+                    } else {
+                        Ok(vec![parser.grouping_set()?])
+                    }
+                };
                 Ok(self.tuple(element)?.concat())
             }
             word => {

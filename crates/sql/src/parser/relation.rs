@@ -7,8 +7,21 @@ use crate::ast::{Expr, Join, JoinCondition, JoinKind, Node, Pivot, PlanRef, Unpi
 
 /// Words that may follow a table, so are no alias unless after `AS`.
 const TABLE_WORDS: [&str; 15] = [
-    "JOIN", "INNER", "LEFT", "RIGHT", "FULL", "CROSS", "NATURAL", "SEMI", "ANTI", "ON", "USING", "PIVOT", "UNPIVOT",
-    "TABLESAMPLE", "SELECT",
+    "JOIN",
+    "INNER",
+    "LEFT",
+    "RIGHT",
+    "FULL",
+    "CROSS",
+    "NATURAL",
+    "SEMI",
+    "ANTI",
+    "ON",
+    "USING",
+    "PIVOT",
+    "UNPIVOT",
+    "TABLESAMPLE",
+    "SELECT",
 ];
 const JOINS: [(&str, JoinKind); 13] = [
     ("JOIN", JoinKind::Inner),
@@ -38,7 +51,14 @@ impl Parser<'_> {
                 None if natural => return Err(self.expected("JOIN")),
                 None if self.eat(",") => {
                     let (lateral, right) = (self.eat("LATERAL"), self.table()?);
-                    Node::Join(Join { left, right, kind: JoinKind::Inner, condition: JoinCondition::None, lateral }).plan()
+                    Node::Join(Join {
+                        left,
+                        right,
+                        kind: JoinKind::Inner,
+                        condition: JoinCondition::None,
+                        lateral,
+                    })
+                    .plan()
                 }
                 None if self.eat("PIVOT (") => self.pivot(left)?,
                 None if self.eat("UNPIVOT") => self.unpivot(left)?,
@@ -85,8 +105,16 @@ impl Parser<'_> {
         match self.alias()? {
             None if !is_query => Ok(input),
             name => {
-                let columns = if name.is_some() && self.is("(") { self.tuple(Self::name)? } else { Vec::new() };
-                self.sampled(Node::Alias { input, name: name.or(Some("__auto_generated_subquery_name".into())), columns }.plan())
+                let columns =
+                    if name.is_some() && self.is("(") { self.tuple(Self::name)? } else { Vec::new() };
+                self.sampled(
+                    Node::Alias {
+                        input,
+                        name: name.or(Some("__auto_generated_subquery_name".into())),
+                        columns,
+                    }
+                    .plan(),
+                )
             }
         }
     }
@@ -152,7 +180,14 @@ impl Parser<'_> {
         self.expect("IN")?;
         let values = Some(self.tuple(Self::named_expression)?);
         self.expect(")")?;
-        self.aliased(Node::Unpivot(Unpivot { input, ids: None, values, name_column, value_column, keep_nulls }))
+        self.aliased(Node::Unpivot(Unpivot {
+            input,
+            ids: None,
+            values,
+            name_column,
+            value_column,
+            keep_nulls,
+        }))
     }
 
     fn aliased(&mut self, node: Node) -> Result<PlanRef> {

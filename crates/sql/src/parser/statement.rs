@@ -12,8 +12,8 @@ use crate::{Directory, Result, Statement, StatementKind};
 
 /// The first words of Spark's statements about catalogs, tables and procedures.
 const OTHER_STATEMENTS: [&str; 19] = [
-    "CREATE", "DROP", "ALTER", "INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "USE", "SHOW", "ANALYZE", "REFRESH",
-    "LOAD", "MSCK", "ADD", "DECLARE", "EXECUTE", "BEGIN", "COMMENT",
+    "CREATE", "DROP", "ALTER", "INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "USE", "SHOW", "ANALYZE",
+    "REFRESH", "LOAD", "MSCK", "ADD", "DECLARE", "EXECUTE", "BEGIN", "COMMENT",
 ];
 
 impl Parser<'_> {
@@ -42,48 +42,88 @@ impl Parser<'_> {
         }
         if self.eat_any(&["DESCRIBE", "DESC"]).is_some() {
             self.refuse(&["FUNCTION", "DATABASE", "SCHEMA", "EXTENDED"])?;
-            let is_query = self.eat("QUERY") || self.is_any(&["SELECT", "WITH", "VALUES", "FROM", "(", "TABLE"]);
-            let plan = if is_query { self.query()? } else { Node::Table { at: self.at(), name: self.dotted_name()? }.plan() };
+            let is_query =
+                self.eat("QUERY") || self.is_any(&["SELECT", "WITH", "VALUES", "FROM", "(", "TABLE"]);
+            let plan = if is_query {
+                self.query()?
+            } else {
+                Node::Table { at: self.at(), name: self.dotted_name()? }.plan()
+            };
             return Ok(StatementKind::Describe(plan));
         }
         let start = self.next;
         let words = [
-            "CREATE OR REPLACE", "CREATE", "DROP VIEW", "DROP TABLE", "SHOW TABLES", "SHOW VIEWS", "CACHE LAZY TABLE",
-            "CACHE TABLE", "UNCACHE TABLE", "CLEAR CACHE", "SET TIME ZONE", "SET", "RESET", "INSERT OVERWRITE DIRECTORY",
+            "CREATE OR REPLACE",
+            "CREATE",
+            "DROP VIEW",
+            "DROP TABLE",
+            "SHOW TABLES",
+            "SHOW VIEWS",
+            "CACHE LAZY TABLE",
+            "CACHE TABLE",
+            "UNCACHE TABLE",
+            "CLEAR CACHE",
+            "SET TIME ZONE",
+            "SET",
+            "RESET",
+            "INSERT OVERWRITE DIRECTORY",
             "INSERT OVERWRITE LOCAL DIRECTORY",
         ];
         Ok(match self.eat_any(&words) {
-            Some(create @ ("CREATE OR REPLACE" | "CREATE")) if self.eat_any(&["TEMPORARY VIEW", "TEMP VIEW"]).is_some() => {
-                StatementKind::CreateView { name: self.name()?, plan: self.view()?, replace: create != "CREATE" }
+            Some(create @ ("CREATE OR REPLACE" | "CREATE"))
+                if self.eat_any(&["TEMPORARY VIEW", "TEMP VIEW"]).is_some() =>
+            {
+                StatementKind::CreateView {
+                    name: self.name()?,
+                    plan: self.view()?,
+                    replace: create != "CREATE",
+                }
             }
-            Some("DROP VIEW" | "DROP TABLE") => StatementKind::DropView { if_exists: self.eat("IF EXISTS"), name: self.name()? },
+            Some("DROP VIEW" | "DROP TABLE") => {
+                StatementKind::DropView { if_exists: self.eat("IF EXISTS"), name: self.name()? }
+            }
             Some("SHOW TABLES" | "SHOW VIEWS") => StatementKind::ShowViews,
             Some(cache @ ("CACHE LAZY TABLE" | "CACHE TABLE")) => {
                 let (name, _storage_level) = (self.name()?, self.options()?);
                 let plan = (self.eat("AS") || !self.is_over()).then(|| self.query()).transpose()?;
                 StatementKind::Cache { name, plan, lazy: cache != "CACHE TABLE" }
             }
-            Some("UNCACHE TABLE") => StatementKind::Uncache { if_exists: self.eat("IF EXISTS"), name: self.name()? },
+            Some("UNCACHE TABLE") => {
+                StatementKind::Uncache { if_exists: self.eat("IF EXISTS"), name: self.name()? }
+            }
             Some("CLEAR CACHE") => StatementKind::ClearCache,
-            Some("SET TIME ZONE") => StatementKind::Set { key: Some("spark.sql.session.timeZone".into()), value: Some(self.text()?) },
+            Some("SET TIME ZONE") => StatementKind::Set {
+                key: Some("spark.sql.session.timeZone".into()),
+                value: Some(self.text()?),
+            },
             Some("SET") => {
                 self.refuse(&["VAR", "VARIABLE", "CATALOG"])?;
                 let key = self.raw_text("=");
-                StatementKind::Set { key, value: self.eat("=").then(|| self.raw_text(";").unwrap_or_default()) }
+                StatementKind::Set {
+                    key,
+                    value: self.eat("=").then(|| self.raw_text(";").unwrap_or_default()),
+                }
             }
             Some("RESET") => StatementKind::Reset { key: self.raw_text(";") },
             Some(insert) if insert.starts_with("INSERT") => {
                 let path = self.is_text(0).then(|| self.text()).transpose()?;
                 let (format, mut options) = self.format()?;
                 let path = path.or(options.remove("path")).ok_or_else(|| self.expected("a path"))?;
-                StatementKind::InsertDirectory { plan: self.query()?, target: Directory { path, format, options } }
+                StatementKind::InsertDirectory {
+                    plan: self.query()?,
+                    target: Directory { path, format, options },
+                }
             }
             _ => {
                 self.next = start;
                 if self.is_any(&OTHER_STATEMENTS) {
                     let length = if self.is("CREATE OR REPLACE") { 4 } else { 2 };
-                    let words: Vec<_> = (0..length).map(|ahead| self.peek(ahead).text.to_uppercase()).collect();
-                    return Err(self.unsupported(format_args!("{}: it has files and temporary views, and no catalog", words.join(" "))));
+                    let words: Vec<_> =
+                        (0..length).map(|ahead| self.peek(ahead).text.to_uppercase()).collect();
+                    return Err(self.unsupported(format_args!(
+                        "{}: it has files and temporary views, and no catalog",
+                        words.join(" ")
+                    )));
                 }
                 StatementKind::Query(self.query()?)
             }
@@ -103,12 +143,17 @@ impl Parser<'_> {
     fn view(&mut self) -> Result<PlanRef> {
         let has_types = self.is("(") && !["COMMENT", ",", ")"].iter().any(|word| self.is_at(2, word));
         if has_types || self.is("USING") {
-            let schema = has_types.then(|| self.in_parentheses(Self::fields)).transpose()?.map(|fields| Arc::new(Schema::new(fields)));
+            let schema = has_types
+                .then(|| self.in_parentheses(Self::fields))
+                .transpose()?
+                .map(|fields| Arc::new(Schema::new(fields)));
             let (format, mut options) = self.format()?;
             let paths = vec![options.remove("path").ok_or_else(|| self.expected("OPTIONS (path '...')"))?];
             return Ok(Node::Read(Read { format, paths, options, schema }).plan());
         }
-        let column = |parser: &mut Self| parser.name().and_then(|name| parser.after("COMMENT", Self::text).map(|_| name));
+        let column = |parser: &mut Self| {
+            parser.name().and_then(|name| parser.after("COMMENT", Self::text).map(|_| name))
+        };
         let columns = if self.is("(") { self.tuple(column)? } else { Vec::new() };
         self.after("COMMENT", Self::text)?;
         self.expect("AS")?;

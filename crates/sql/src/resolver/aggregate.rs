@@ -56,7 +56,11 @@ pub fn is_aggregate_name(name: &str) -> bool {
 type KeyResolver<'r, 'a> = dyn FnMut(&mut Resolver<'a>, &ast::Expr) -> Result<Vec<Typed>> + 'r;
 
 impl<'a> Resolver<'a> {
-    pub(super) fn keys(&mut self, aggregate: &ast::Aggregate, resolve: &mut KeyResolver<'_, 'a>) -> Result<Keys> {
+    pub(super) fn keys(
+        &mut self,
+        aggregate: &ast::Aggregate,
+        resolve: &mut KeyResolver<'_, 'a>,
+    ) -> Result<Keys> {
         let mut keys = Keys::plain(Vec::new());
         let mut positions = |exprs: &[ast::Expr]| {
             let values = exprs.iter().map(|expr| resolve(self, expr)).collect::<Result<Vec<_>>>()?;
@@ -75,10 +79,20 @@ impl<'a> Resolver<'a> {
     }
 
     /// Groups `relation`, and rewrites the selection in terms of the result.
-    pub(super) fn aggregate(&mut self, relation: &mut Relation, selection: &mut Selection, attachments: &mut Vec<Attachment>) -> Result<()> {
+    pub(super) fn aggregate(
+        &mut self,
+        relation: &mut Relation,
+        selection: &mut Selection,
+        attachments: &mut Vec<Attachment>,
+    ) -> Result<()> {
         let Keys { values: mut keys, sets } = selection.keys.take().expect("the caller found keys");
-        if let Some(key) = keys.iter().find(|key| contains(&key.expr, |node| is_aggregate(node) || is_window(node))) {
-            return Err(Error::analysis("GROUP_BY_AGGREGATE", format!("Cannot group by \"{}\", which holds an aggregate.", key.name)));
+        if let Some(key) =
+            keys.iter().find(|key| contains(&key.expr, |node| is_aggregate(node) || is_window(node)))
+        {
+            return Err(Error::analysis(
+                "GROUP_BY_AGGREGATE",
+                format!("Cannot group by \"{}\", which holds an aggregate.", key.name),
+            ));
         }
         let mut calls: Vec<Call> = Vec::new();
         for expr in selection.exprs() {
@@ -92,8 +106,14 @@ impl<'a> Resolver<'a> {
         }
         let written: Vec<Expr> = keys.iter().map(|key| key.expr.clone()).collect();
         let mut inputs: Vec<&mut Expr> = keys.iter_mut().map(|key| &mut key.expr).collect();
-        inputs.extend(calls.iter_mut().flat_map(|(call, _)| call.params.args.iter_mut().chain(call.params.filter.as_deref_mut())));
-        let feeds_aggregate = |attachment: &mut Attachment| inputs.iter().flat_map(|input| input.column_refs()).any(|used| attachment.provides(used));
+        inputs.extend(
+            calls
+                .iter_mut()
+                .flat_map(|(call, _)| call.params.args.iter_mut().chain(call.params.filter.as_deref_mut())),
+        );
+        let feeds_aggregate = |attachment: &mut Attachment| {
+            inputs.iter().flat_map(|input| input.column_refs()).any(|used| attachment.provides(used))
+        };
         self.attach(relation, attachments.extract_if(.., feeds_aggregate).collect())?;
         self.import(relation, inputs, &HashSet::new())?;
 
@@ -114,7 +134,9 @@ impl<'a> Resolver<'a> {
         let regroup = |expr: &mut Expr| {
             *expr = replace(std::mem::take(expr), |node| match node {
                 Expr::Literal(..) => Ok(None),
-                Expr::Column(used) if group_of(node).is_none() && before.has(used) && !relation.has(used) => Err(ungrouped(used, &before, written.is_empty())),
+                Expr::Column(used) if group_of(node).is_none() && before.has(used) && !relation.has(used) => {
+                    Err(ungrouped(used, &before, written.is_empty()))
+                }
                 _ => Ok(group_of(node).map(|group| group.expr.clone())),
             })?;
             Result::<()>::Ok(())
@@ -130,18 +152,40 @@ impl<'a> Resolver<'a> {
         for (value, _) in selection.definitions.iter_mut().filter(|(value, _)| value.as_literal().is_some()) {
             value.expr = group_of(&value.expr).map_or(value.expr.clone(), |group| group.expr.clone());
         }
-        selection.exprs().chain(attachments.iter_mut().flat_map(|attachment| &mut attachment.conditions)).try_for_each(regroup)
+        selection
+            .exprs()
+            .chain(attachments.iter_mut().flat_map(|attachment| &mut attachment.conditions))
+            .try_for_each(regroup)
     }
 
     /// Gives each row once for each set. Replaces `groups` with copies that are null where a set leaves
     /// them out, and returns all that is to be grouped by.
-    fn expand_sets(&mut self, relation: &mut Relation, groups: &mut [Typed], sets: &Sets) -> Result<Vec<Expr>> {
-        let repeats = sets.members.iter().map(|set| set.iter().collect::<std::collections::BTreeSet<_>>()).collect::<HashSet<_>>().len() < sets.members.len();
+    fn expand_sets(
+        &mut self,
+        relation: &mut Relation,
+        groups: &mut [Typed],
+        sets: &Sets,
+    ) -> Result<Vec<Expr>> {
+        let repeats = sets
+            .members
+            .iter()
+            .map(|set| set.iter().collect::<std::collections::BTreeSet<_>>())
+            .collect::<HashSet<_>>()
+            .len()
+            < sets.members.len();
         let mut projections = Vec::new();
         for (number, set) in sets.members.iter().enumerate() {
-            let value = |(index, group): (usize, &Typed)| Ok(if set.contains(&index) { group.expr.clone() } else { Typed::null(&group.data_type)?.expr });
+            let value = |(index, group): (usize, &Typed)| {
+                Ok(if set.contains(&index) {
+                    group.expr.clone()
+                } else {
+                    Typed::null(&group.data_type)?.expr
+                })
+            };
             let mut row = groups.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
-            row.push(lit((0..groups.len()).fold(0, |bits, index| bits << 1 | i64::from(!set.contains(&index)))));
+            row.push(lit(
+                (0..groups.len()).fold(0, |bits, index| bits << 1 | i64::from(!set.contains(&index)))
+            ));
             row.extend(repeats.then(|| lit(number as i64)));
             projections.push(row);
         }
@@ -153,7 +197,13 @@ impl<'a> Resolver<'a> {
     }
 
     /// Aggregates `relation` by columns. With `padded`, a join will give rows of nulls for missing groups.
-    pub(super) fn group(&mut self, relation: &mut Relation, mut keys: Vec<Expr>, mut calls: Vec<Call>, padded: bool) -> Result<()> {
+    pub(super) fn group(
+        &mut self,
+        relation: &mut Relation,
+        mut keys: Vec<Expr>,
+        mut calls: Vec<Call>,
+        padded: bool,
+    ) -> Result<()> {
         let mut seen = HashSet::new();
         keys.retain(|key| seen.insert(key.clone()));
         let schema = relation.plan()?.schema().clone();
@@ -167,10 +217,15 @@ impl<'a> Resolver<'a> {
                 _ => continue,
             };
             let result = std::mem::replace(name, self.fresh(name).to_string());
-            defaults.push(std::rc::Rc::new((self.call("coalesce", [Typed::column(name, data_type, true), of_no_rows])?, result.into())));
+            defaults.push(std::rc::Rc::new((
+                self.call("coalesce", [Typed::column(name, data_type, true), of_no_rows])?,
+                result.into(),
+            )));
         }
         if keys.is_empty() && calls.is_empty() {
-            let Expr::AggregateFunction(count) = self.call("count", [Typed::literal(1)])?.expr else { unreachable!("count is an aggregate") };
+            let Expr::AggregateFunction(count) = self.call("count", [Typed::literal(1)])?.expr else {
+                unreachable!("count is an aggregate")
+            };
             calls.push((count, self.fresh("count").to_string()));
         }
         if has_distinct {
@@ -185,7 +240,8 @@ impl<'a> Resolver<'a> {
     fn deduplicate(&mut self, relation: &mut Relation, keys: &[Expr], calls: Vec<Call>) -> Result<Vec<Call>> {
         let schema = relation.plan()?.schema().clone();
         let typed = |expr: Expr| Result::<_>::Ok(Typed::new(expr.clone(), expr.get_type(&schema)?, true));
-        let (mut distinct, mut regular): (Vec<_>, Vec<_>) = calls.into_iter().partition(|(call, _)| call.params.distinct);
+        let (mut distinct, mut regular): (Vec<_>, Vec<_>) =
+            calls.into_iter().partition(|(call, _)| call.params.distinct);
         let mut lists: Vec<Vec<Expr>> = Vec::new();
         let mut list_of_call = Vec::new();
         for (call, _) in &mut distinct {
@@ -196,7 +252,11 @@ impl<'a> Resolver<'a> {
         }
         let mut columns: Vec<Vec<Typed>> = Vec::new();
         for list in lists {
-            columns.push(list.into_iter().map(|arg| Ok(self.copy(relation, typed(arg)?.named("distinct")))).collect::<Result<_>>()?);
+            columns.push(
+                list.into_iter()
+                    .map(|arg| Ok(self.copy(relation, typed(arg)?.named("distinct"))))
+                    .collect::<Result<_>>()?,
+            );
         }
         let mut second = Vec::new();
         let mut first_keys = keys.to_vec();
@@ -207,7 +267,11 @@ impl<'a> Resolver<'a> {
                 let mut row = vec![lit(copy as i32)];
                 for (index, list) in columns.iter().enumerate() {
                     for value in list {
-                        row.push(if copy == index + 1 { value.expr.clone() } else { lit(ScalarValue::try_new_null(&value.data_type)?) });
+                        row.push(if copy == index + 1 {
+                            value.expr.clone()
+                        } else {
+                            lit(ScalarValue::try_new_null(&value.data_type)?)
+                        });
                     }
                 }
                 projections.push(row);
@@ -219,17 +283,25 @@ impl<'a> Resolver<'a> {
             for (call, name) in &mut regular {
                 let result = std::mem::replace(name, self.fresh(name).to_string());
                 let partial = typed(Expr::AggregateFunction(call.clone()))?.in_column(name);
-                let Expr::AggregateFunction(mut carried) = self.call("first", [partial])?.expr else { unreachable!("first is an aggregate") };
+                let Expr::AggregateFunction(mut carried) = self.call("first", [partial])?.expr else {
+                    unreachable!("first is an aggregate")
+                };
                 carried.params.filter = Some(Box::new(is_original.clone()));
                 second.push((carried, result));
-                call.params.filter = Some(Box::new(call.params.filter.take().map_or(is_original.clone(), |own| is_original.clone().and(*own))));
+                call.params.filter = Some(Box::new(
+                    call.params
+                        .filter
+                        .take()
+                        .map_or(is_original.clone(), |own| is_original.clone().and(*own)),
+                ));
             }
             first_keys.push(copy.expr);
         }
         for ((mut call, name), list) in distinct.into_iter().zip(list_of_call) {
             // A count of several arguments is filtered to rows that have them all, so one stands for all.
             let used = if call.func.name() == "count" { &columns[list][..1] } else { &columns[list][..] };
-            (call.params.args, call.params.distinct) = (used.iter().map(|value| value.expr.clone()).collect(), false);
+            (call.params.args, call.params.distinct) =
+                (used.iter().map(|value| value.expr.clone()).collect(), false);
             second.push((call, name));
         }
         first_keys.extend(columns.into_iter().flatten().map(|value| value.expr));
@@ -248,7 +320,10 @@ fn group_once(relation: &mut Relation, keys: Vec<Expr>, calls: Vec<Call>) -> Res
     for key in &keys {
         let data_type = key.get_type(input.schema())?;
         if types::contains(&data_type, &|inner| matches!(inner, DataType::Map(..))) {
-            return Err(Error::unsupported(format_args!("grouping by or comparing maps, such as \"{}\"", types::sql(&data_type))));
+            return Err(Error::unsupported(format_args!(
+                "grouping by or comparing maps, such as \"{}\"",
+                types::sql(&data_type)
+            )));
         }
     }
     let calls = calls.into_iter().map(|(call, name)| Expr::AggregateFunction(call).alias(name)).collect();
@@ -261,12 +336,24 @@ pub fn expand(relation: &mut Relation, mut projections: Vec<Vec<Expr>>, added: &
     let schema = relation.plan()?.schema().clone();
     projections.iter_mut().for_each(|row| row.extend(schema.columns().into_iter().map(Expr::Column)));
     let field = |value: &Typed| Arc::new(Field::new(value.expr.to_string(), value.data_type.clone(), true));
-    relation.apply(Operator::Expand(Expand { projections, fields: added.iter().map(field).chain(schema.fields().iter().cloned()).collect() }))
+    relation.apply(Operator::Expand(Expand {
+        projections,
+        fields: added.iter().map(field).chain(schema.fields().iter().cloned()).collect(),
+    }))
 }
 
 fn ungrouped(used: &Column, input: &Relation, has_no_keys: bool) -> Error {
-    let attribute = input.columns.iter().chain(&input.dropped).find(|attribute| attribute.value.expr.try_as_col() == Some(used));
+    let attribute = input
+        .columns
+        .iter()
+        .chain(&input.dropped)
+        .find(|attribute| attribute.value.expr.try_as_col() == Some(used));
     let name = attribute.map_or(used.name.as_str(), |attribute| attribute.name());
     let class = if has_no_keys { "MISSING_GROUP_BY" } else { "MISSING_AGGREGATION" };
-    Error::analysis(class, format!("The column `{name}` is neither grouped by nor aggregated. Add it to GROUP BY, or use `any_value({name})`."))
+    Error::analysis(
+        class,
+        format!(
+            "The column `{name}` is neither grouped by nor aggregated. Add it to GROUP BY, or use `any_value({name})`."
+        ),
+    )
 }

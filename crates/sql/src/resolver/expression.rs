@@ -37,31 +37,52 @@ pub fn written_name(expr: &ast::Expr) -> Option<&str> {
 impl Resolver<'_> {
     pub(super) fn expression(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<Typed> {
         self.expression_depth += 1;
-        let resolved = limits::check("nesting", self.expression_depth, limits::EXPRESSION_DEPTH).and_then(|()| self.nested(expr, scope));
+        let resolved = limits::check("nesting", self.expression_depth, limits::EXPRESSION_DEPTH)
+            .and_then(|()| self.nested(expr, scope));
         self.expression_depth -= 1;
         resolved
     }
 
     fn nested(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<Typed> {
         match expr {
-            ast::Expr::Literal(value) => Ok(Typed::literal(value.clone()).named_as_literal(&self.settings.zone)),
-            ast::Expr::Column { name, plan_id, at } => self.column(name, *plan_id, scope).map_err(|error| error.at(*at)),
-            ast::Expr::Ordinal(index) => scope.input.columns.get(*index).map(|column| column.value.clone()).ok_or_else(|| {
-                Error::analysis("COLUMN_ORDINAL_OUT_OF_BOUNDS", format!("There is no column at position {index}."))
-            }),
-            ast::Expr::Alias { expr, names } if names.len() == 1 => Ok(self.expression(expr, scope)?.named(&names[0])),
-            ast::Expr::Alias { .. } => Err(Error::analysis("MULTI_ALIAS_WITHOUT_GENERATOR", "Only a generator takes several names.")),
+            ast::Expr::Literal(value) => {
+                Ok(Typed::literal(value.clone()).named_as_literal(&self.settings.zone))
+            }
+            ast::Expr::Column { name, plan_id, at } => {
+                self.column(name, *plan_id, scope).map_err(|error| error.at(*at))
+            }
+            ast::Expr::Ordinal(index) => {
+                scope.input.columns.get(*index).map(|column| column.value.clone()).ok_or_else(|| {
+                    Error::analysis(
+                        "COLUMN_ORDINAL_OUT_OF_BOUNDS",
+                        format!("There is no column at position {index}."),
+                    )
+                })
+            }
+            ast::Expr::Alias { expr, names } if names.len() == 1 => {
+                Ok(self.expression(expr, scope)?.named(&names[0]))
+            }
+            ast::Expr::Alias { .. } => {
+                Err(Error::analysis("MULTI_ALIAS_WITHOUT_GENERATOR", "Only a generator takes several names."))
+            }
             ast::Expr::Call(call) => self.function(call, false, scope).map_err(|error| error.at(call.at)),
             ast::Expr::Cast { expr, to, or_null } => {
                 let value = self.expression(expr, scope)?;
                 let name = match to.is_nested() {
                     true => value.name.clone(),
-                    false => format!("{}CAST({} AS {})", if *or_null { "TRY_" } else { "" }, value.name, types::sql(to)),
+                    false => format!(
+                        "{}CAST({} AS {})",
+                        if *or_null { "TRY_" } else { "" },
+                        value.name,
+                        types::sql(to)
+                    ),
                 };
                 let to = if *or_null { all_nullable(to) } else { to.clone() };
                 Ok(cast(value, &to, *or_null, &self.settings)?.named(name))
             }
-            ast::Expr::Extract { base, key } => extract(self.expression(base, scope)?, self.expression(key, scope)?, &self.settings),
+            ast::Expr::Extract { base, key } => {
+                extract(self.expression(base, scope)?, self.expression(key, scope)?, &self.settings)
+            }
             ast::Expr::UpdateField { base, path, value } => {
                 let value = value.as_ref().map(|value| self.expression(value, scope)).transpose()?;
                 update_field(self.expression(base, scope)?, path, value, &self.settings)
@@ -69,10 +90,13 @@ impl Resolver<'_> {
             ast::Expr::Window { function, spec } => self.window(function, spec, scope),
             ast::Expr::Subquery { plan, kind } => self.subquery(plan, kind, scope),
             ast::Expr::Sorted(key) => self.expression(&key.expr, scope),
-            ast::Expr::Lambda { .. } => {
-                Err(Error::analysis("INVALID_LAMBDA_FUNCTION_CALL.NON_HIGHER_ORDER_FUNCTION", "A lambda is not allowed here."))
+            ast::Expr::Lambda { .. } => Err(Error::analysis(
+                "INVALID_LAMBDA_FUNCTION_CALL.NON_HIGHER_ORDER_FUNCTION",
+                "A lambda is not allowed here.",
+            )),
+            ast::Expr::Star { .. } | ast::Expr::Regex(_) => {
+                Err(Error::analysis("INVALID_USAGE_OF_STAR_OR_REGEX", "A star is not allowed here."))
             }
-            ast::Expr::Star { .. } | ast::Expr::Regex(_) => Err(Error::analysis("INVALID_USAGE_OF_STAR_OR_REGEX", "A star is not allowed here.")),
         }
     }
 
@@ -90,7 +114,10 @@ impl Resolver<'_> {
 
     pub(super) fn boolean(&self, value: Typed, class: &'static str) -> Result<Typed> {
         if !matches!(value.data_type, DataType::Boolean | DataType::Null) {
-            return Err(Error::analysis(class, format!("The condition \"{}\" is \"{}\", not \"BOOLEAN\".", value.name, value.type_sql())));
+            return Err(Error::analysis(
+                class,
+                format!("The condition \"{}\" is \"{}\", not \"BOOLEAN\".", value.name, value.type_sql()),
+            ));
         }
         self.cast(value, &DataType::Boolean)
     }
@@ -100,35 +127,51 @@ impl Resolver<'_> {
         if SPECIAL_FUNCTIONS.contains(&name.as_str()) {
             return self.grouping_function(&name, &call.args, scope);
         }
-        if let ("not" | "!", [ast::Expr::Subquery { plan, kind: ast::SubqueryKind::In(values) }]) = (name.as_str(), call.args.as_slice()) {
-            return self.membership(plan, values, true, scope);
-        }
         let (kind, function) = lookup(&name).ok_or_else(|| unknown_function(&name))?;
         let is_aggregate_call = kind == FunctionKind::Aggregate;
         if kind == FunctionKind::Window && !over_window {
-            return Err(Error::analysis("WINDOW_FUNCTION_WITHOUT_OVER_CLAUSE", format!("The window function `{name}` needs OVER.")));
+            return Err(Error::analysis(
+                "WINDOW_FUNCTION_WITHOUT_OVER_CLAUSE",
+                format!("The window function `{name}` needs OVER."),
+            ));
         }
         if !is_aggregate_call && (call.distinct || call.filter.is_some() || !call.within_group.is_empty()) {
-            return Err(Error::analysis("INVALID_SQL_SYNTAX.FUNCTION_WITH_UNSUPPORTED_SYNTAX", format!("`{name}` is not an aggregate.")));
+            return Err(Error::analysis(
+                "INVALID_SQL_SYNTAX.FUNCTION_WITH_UNSUPPORTED_SYNTAX",
+                format!("`{name}` is not an aggregate."),
+            ));
         }
         let groups_rows = is_aggregate_call && !over_window;
         if groups_rows && scope.in_aggregate {
-            return Err(Error::analysis("NESTED_AGGREGATE_FUNCTION", "An aggregate cannot be inside another. Use a subquery."));
+            return Err(Error::analysis(
+                "NESTED_AGGREGATE_FUNCTION",
+                "An aggregate cannot be inside another. Use a subquery.",
+            ));
         }
-        let was_in_aggregate = scope.in_aggregate;
+        let (was_in_aggregate, was_negated) = (scope.in_aggregate, scope.negated);
+        scope.negated = match name.as_str() {
+            "not" | "!" => !was_negated,
+            "and" | "or" => was_negated,
+            _ => false,
+        };
         scope.in_aggregate |= groups_rows;
         let settings = self.settings.clone();
- let mut args = Args::new(&name, self.arguments(&name, &call.args, scope)?, &settings);
+        let mut args = Args::new(&name, self.arguments(&name, &call.args, scope)?, &settings);
         let filter = call.filter.as_ref().map(|filter| self.expression(filter, scope)).transpose()?;
         (args.distinct, args.ignore_nulls) = (call.distinct, call.ignore_nulls);
         args.within_group = match call.within_group.as_slice() {
             [] => None,
-            [key] if key.ascending == key.nulls_first => Some((self.expression(&key.expr, scope)?, key.ascending)),
+            [key] if key.ascending == key.nulls_first => {
+                Some((self.expression(&key.expr, scope)?, key.ascending))
+            }
             _ => return Err(Error::unsupported("WITHIN GROUP with several keys or a null order")),
         };
-        scope.in_aggregate = was_in_aggregate;
+        (scope.in_aggregate, scope.negated) = (was_in_aggregate, was_negated);
         if groups_rows && args.values.iter().any(|value| contains(&value.expr, is_window)) {
-            return Err(Error::analysis("WINDOW_FUNCTION_INSIDE_AGGREGATE", "A window function cannot be inside an aggregate. Use a subquery."));
+            return Err(Error::analysis(
+                "WINDOW_FUNCTION_INSIDE_AGGREGATE",
+                "A window function cannot be inside an aggregate. Use a subquery.",
+            ));
         }
         scope.times.extend(args.values.first().filter(|_| name == "window").cloned());
         let lambdas = call.args.iter().filter(|arg| matches!(arg, ast::Expr::Lambda { .. })).count();
@@ -139,11 +182,15 @@ impl Resolver<'_> {
         }));
         let mut result = function.call(args)?;
         if lambdas_used < lambdas {
-            return Err(Error::analysis("INVALID_LAMBDA_FUNCTION_CALL.NON_HIGHER_ORDER_FUNCTION", format!("`{name}` takes no lambda there.")));
+            return Err(Error::analysis(
+                "INVALID_LAMBDA_FUNCTION_CALL.NON_HIGHER_ORDER_FUNCTION",
+                format!("`{name}` takes no lambda there."),
+            ));
         }
         if let Some(filter) = filter {
             result.name = format!("{} FILTER (WHERE {})", result.name, filter.name);
-            result.expr = filtered(result.expr, &self.boolean(filter, "INVALID_AGGREGATE_FILTER.NOT_BOOLEAN")?.expr)?;
+            result.expr =
+                filtered(result.expr, &self.boolean(filter, "INVALID_AGGREGATE_FILTER.NOT_BOOLEAN")?.expr)?;
         }
         if let Some(filter) = scope.aggregate_filter.as_ref().filter(|_| groups_rows) {
             result.expr = filtered(result.expr, &filter.expr)?;
@@ -159,12 +206,19 @@ impl Resolver<'_> {
         let mut values = Vec::new();
         for arg in args {
             let (resolved, is_named) = match arg {
-                ast::Expr::Star { target, except, .. } if name == "count" && target.is_empty() && except.is_empty() && args.len() == 1 => {
+                ast::Expr::Star { target, except, .. }
+                    if name == "count" && target.is_empty() && except.is_empty() && args.len() == 1 =>
+                {
                     (vec![Typed::literal(1)], false)
                 }
                 ast::Expr::Lambda { .. } => (vec![Typed::literal(true)], false),
-                ast::Expr::Alias { expr, .. } if name == "struct" => (vec![self.expression(expr, scope)?], false),
-                _ => (self.expressions(std::slice::from_ref(arg), scope)?, matches!(arg, ast::Expr::Star { .. } | ast::Expr::Regex(_))),
+                ast::Expr::Alias { expr, .. } if name == "struct" => {
+                    (vec![self.expression(expr, scope)?], false)
+                }
+                _ => (
+                    self.expressions(std::slice::from_ref(arg), scope)?,
+                    matches!(arg, ast::Expr::Star { .. } | ast::Expr::Regex(_)),
+                ),
             };
             for mut value in resolved {
                 if name == "struct" {
@@ -184,15 +238,29 @@ impl Resolver<'_> {
         Ok(values)
     }
 
-    fn lambda(&mut self, expr: &ast::Expr, offered: &[FieldRef], scope: &mut Scope) -> Result<(Vec<Typed>, Typed)> {
-        let ast::Expr::Lambda { parameters, body } = expr else { return Ok((Vec::new(), self.expression(expr, scope)?)) };
+    fn lambda(
+        &mut self,
+        expr: &ast::Expr,
+        offered: &[FieldRef],
+        scope: &mut Scope,
+    ) -> Result<(Vec<Typed>, Typed)> {
+        let ast::Expr::Lambda { parameters, body } = expr else {
+            return Ok((Vec::new(), self.expression(expr, scope)?));
+        };
         if parameters.len() > offered.len() {
-            let message = format!("The lambda has {} parameters, but is given {}.", parameters.len(), offered.len());
+            let message =
+                format!("The lambda has {} parameters, but is given {}.", parameters.len(), offered.len());
             return Err(Error::analysis("INVALID_LAMBDA_FUNCTION_CALL.NUM_ARGS_MISMATCH", message));
         }
         let (enclosing, attachments) = (scope.parameters.len(), scope.attachments.len());
         // Naming parameters by their depth makes two copies of one lambda equal, as GROUP BY needs.
-        let column = |(index, field): (usize, &FieldRef)| Typed::column(&format!("lambda#{}.", enclosing + index), field.data_type().clone(), field.is_nullable());
+        let column = |(index, field): (usize, &FieldRef)| {
+            Typed::column(
+                &format!("lambda#{}.", enclosing + index),
+                field.data_type().clone(),
+                field.is_nullable(),
+            )
+        };
         let columns: Vec<_> = offered[..parameters.len()].iter().enumerate().map(column).collect();
         for (column, name) in columns.iter().zip(parameters) {
             scope.parameters.push(self.attribute(column.clone().named(name)));
@@ -208,18 +276,27 @@ impl Resolver<'_> {
     /// `grouping` and `grouping_id`, from the bits that tell which keys a row leaves out.
     fn grouping_function(&mut self, name: &str, args: &[ast::Expr], scope: &mut Scope) -> Result<Typed> {
         let Some((keys, bits)) = scope.grouping.clone() else {
-            return Err(Error::analysis("UNSUPPORTED_GROUPING_EXPRESSION", format!("`{name}` needs GROUPING SETS, CUBE or ROLLUP.")));
+            return Err(Error::analysis(
+                "UNSUPPORTED_GROUPING_EXPRESSION",
+                format!("`{name}` needs GROUPING SETS, CUBE or ROLLUP."),
+            ));
         };
         let args = self.expressions(args, scope)?;
-        let label = format!("{name}({})", args.iter().map(|arg| arg.name.as_str()).collect::<Vec<_>>().join(", "));
+        let label =
+            format!("{name}({})", args.iter().map(|arg| arg.name.as_str()).collect::<Vec<_>>().join(", "));
         if name == "grouping_id" {
             if !args.is_empty() && !args.iter().map(|arg| &arg.expr).eq(keys.iter().map(|key| &key.expr)) {
-                return Err(Error::analysis("GROUPING_ID_COLUMN_MISMATCH", "`grouping_id` takes all the grouping columns, in order."));
+                return Err(Error::analysis(
+                    "GROUPING_ID_COLUMN_MISMATCH",
+                    "`grouping_id` takes all the grouping columns, in order.",
+                ));
             }
             return Ok(bits.named(label));
         }
         let place = keys.iter().rev().position(|key| args.len() == 1 && key.expr == args[0].expr);
-        let place = place.ok_or_else(|| Error::analysis("GROUPING_COLUMN_MISMATCH", "`grouping` takes one of the grouping columns."))?;
+        let place = place.ok_or_else(|| {
+            Error::analysis("GROUPING_COLUMN_MISMATCH", "`grouping` takes one of the grouping columns.")
+        })?;
         Ok(self.call("bit_get", [bits, Typed::literal(place as i32)])?.named(label))
     }
 }
@@ -248,10 +325,16 @@ fn filtered(expr: Expr, condition: &Expr) -> Result<Expr> {
 
 fn unknown_function(name: &str) -> Error {
     if is_generator(name) {
-        let message = format!("The generator `{name}` must stand alone in a SELECT list, or be in a LATERAL VIEW.");
+        let message =
+            format!("The generator `{name}` must stand alone in a SELECT list, or be in a LATERAL VIEW.");
         return Error::analysis("UNSUPPORTED_GENERATOR.NESTED_IN_EXPRESSIONS", message);
     }
-    let close = catalog().map(|(_, known)| known).filter(|known| strsim::levenshtein(known, &format!("{name:.100}")) <= 2);
+    let close = catalog()
+        .map(|(_, known)| known)
+        .filter(|known| strsim::levenshtein(known, &format!("{name:.100}")) <= 2);
     let advice = suggestions(name, close.map(|known| format!("`{known}`")));
-    Error::analysis("UNRESOLVED_ROUTINE", format!("There is no function `{name}`, or spillgate does not support it.{advice}"))
+    Error::analysis(
+        "UNRESOLVED_ROUTINE",
+        format!("There is no function `{name}`, or spillgate does not support it.{advice}"),
+    )
 }

@@ -16,9 +16,24 @@ use crate::ast::{self, JoinCondition, JoinKind, Node};
 use crate::{Error, Result};
 
 /// The optimizer finds the keys in `condition`.
-pub fn join_plans(left: Arc<LogicalPlan>, right: Arc<LogicalPlan>, join_type: JoinType, condition: Option<Expr>, null_aware: bool) -> Result<LogicalPlan> {
+pub fn join_plans(
+    left: Arc<LogicalPlan>,
+    right: Arc<LogicalPlan>,
+    join_type: JoinType,
+    condition: Option<Expr>,
+    null_aware: bool,
+) -> Result<LogicalPlan> {
     let (keys, nulls) = (Vec::new(), NullEquality::NullEqualsNothing);
-    Ok(LogicalPlan::Join(Join::try_new(left, right, keys, condition, join_type, JoinConstraint::On, nulls, null_aware)?))
+    Ok(LogicalPlan::Join(Join::try_new(
+        left,
+        right,
+        keys,
+        condition,
+        join_type,
+        JoinConstraint::On,
+        nulls,
+        null_aware,
+    )?))
 }
 
 impl Resolver<'_> {
@@ -42,7 +57,10 @@ impl Resolver<'_> {
             lifted.push(self.call("=", [left.value.clone(), right.value.clone()])?.expr);
         }
         let (left_plan, right_plan) = (left.plan()?, right.plan()?);
-        let mut joined = Relation::new(join_plans(left_plan.clone(), right_plan.clone(), JoinType::Inner, None, false)?, Vec::new());
+        let mut joined = Relation::new(
+            join_plans(left_plan.clone(), right_plan.clone(), JoinType::Inner, None, false)?,
+            Vec::new(),
+        );
         joined.correlated = [left.correlated.as_slice(), &right.correlated].concat();
         name_sides(&mut joined, &left, &right);
         if let JoinCondition::On(condition) = &join.condition {
@@ -78,7 +96,10 @@ impl Resolver<'_> {
             return self.input(&join.right);
         }
         if !matches!(join.kind, JoinKind::Inner | JoinKind::Left) {
-            return Err(Error::analysis("INVALID_LATERAL_JOIN_TYPE", "A lateral join is an inner, a left or a cross join."));
+            return Err(Error::analysis(
+                "INVALID_LATERAL_JOIN_TYPE",
+                "A lateral join is an inner, a left or a cross join.",
+            ));
         }
         self.settled_query(&join.right, Rc::new(left.clone()))
     }
@@ -89,9 +110,12 @@ impl Resolver<'_> {
             Node::Alias { input, name, columns } => (&input.node, name.as_deref(), columns.as_slice()),
             other => (other, None, &[][..]),
         };
-        let is_unconditional = [JoinCondition::None, JoinCondition::On(ast::Expr::literal(true))].contains(&join.condition);
+        let is_unconditional =
+            [JoinCondition::None, JoinCondition::On(ast::Expr::literal(true))].contains(&join.condition);
         match (function, join.kind) {
-            (Node::TableFunction(call), JoinKind::Inner | JoinKind::Left) if join.lateral && is_unconditional && is_generator(&call.name) => {
+            (Node::TableFunction(call), JoinKind::Inner | JoinKind::Left)
+                if join.lateral && is_unconditional && is_generator(&call.name) =>
+            {
                 self.lateral_view(left.clone(), call, join.kind == JoinKind::Left, name, columns).map(Some)
             }
             _ => Ok(None),
@@ -99,17 +123,38 @@ impl Resolver<'_> {
     }
 
     /// A subquery in the condition is joined to the side whose columns it uses.
-    fn join_condition(&mut self, condition: &ast::Expr, both: &Relation, mut sides: [&mut Relation; 2]) -> Result<Expr> {
+    fn join_condition(
+        &mut self,
+        condition: &ast::Expr,
+        both: &Relation,
+        mut sides: [&mut Relation; 2],
+    ) -> Result<Expr> {
         let mut scope = Scope::of(both);
         let condition = self.expression(condition, &mut scope)?;
-        if contains(&condition.expr, |node| is_aggregate(node) || is_window(node)) || condition.expr.is_volatile() {
-            let message = format!("A join's condition cannot hold an aggregate, a window or a random value: \"{}\".", condition.name);
+        if contains(&condition.expr, |node| is_aggregate(node) || is_window(node))
+            || condition.expr.is_volatile()
+        {
+            let message = format!(
+                "A join's condition cannot hold an aggregate, a window or a random value: \"{}\".",
+                condition.name
+            );
             return Err(Error::analysis("UNSUPPORTED_EXPR_FOR_OPERATOR", message));
         }
         for attachment in scope.attachments {
-            let serves = |side: &Relation| attachment.conditions.iter().flat_map(Expr::column_refs).all(|used| side.has(used) || attachment.provides(used));
+            let serves = |side: &Relation| {
+                attachment
+                    .conditions
+                    .iter()
+                    .flat_map(Expr::column_refs)
+                    .all(|used| side.has(used) || attachment.provides(used))
+            };
             let side = sides.iter_mut().find(|side| serves(side));
-            self.attach(side.ok_or_else(|| Error::unsupported("a subquery on both sides' columns in an outer join's condition"))?, vec![attachment])?;
+            self.attach(
+                side.ok_or_else(|| {
+                    Error::unsupported("a subquery on both sides' columns in an outer join's condition")
+                })?,
+                vec![attachment],
+            )?;
         }
         if !condition.expr.column_refs().iter().all(|used| sides.iter().any(|side| side.has(used))) {
             return Err(Error::unsupported("an outer query's column in an outer join's condition"));
@@ -118,10 +163,21 @@ impl Resolver<'_> {
     }
 
     /// The pairs of columns that `USING` or `NATURAL` equates.
-    fn shared_columns(&self, left: &Relation, right: &Relation, condition: &JoinCondition) -> Result<Vec<Pair>> {
-        let named = |side: &Relation, name: &str| side.columns.iter().find(|column| self.same(column.name(), name)).cloned();
+    fn shared_columns(
+        &self,
+        left: &Relation,
+        right: &Relation,
+        condition: &JoinCondition,
+    ) -> Result<Vec<Pair>> {
+        let named = |side: &Relation, name: &str| {
+            side.columns.iter().find(|column| self.same(column.name(), name)).cloned()
+        };
         match condition {
-            JoinCondition::Natural => Ok(left.columns.iter().filter_map(|column| Some((column.clone(), named(right, column.name())?))).collect()),
+            JoinCondition::Natural => Ok(left
+                .columns
+                .iter()
+                .filter_map(|column| Some((column.clone(), named(right, column.name())?)))
+                .collect()),
             JoinCondition::Using(names) => {
                 let on = |side: &Relation, which: &str, name: &str| {
                     named(side, name).ok_or_else(|| {
@@ -140,10 +196,17 @@ impl Resolver<'_> {
     fn merge_shared(&mut self, joined: &mut Relation, shared: &[Pair], kind: JoinKind) -> Result<()> {
         let mut keys = Attributes::new();
         for (left, right) in shared {
-            let mut take = |id| joined.columns.iter().position(|column| column.id == id).map(|index| joined.columns.remove(index));
+            let mut take = |id| {
+                joined
+                    .columns
+                    .iter()
+                    .position(|column| column.id == id)
+                    .map(|index| joined.columns.remove(index))
+            };
             let (key, others) = match (take(left.id), take(right.id)) {
                 (Some(left), Some(right)) if kind == JoinKind::Full => {
-                    let either = self.call("coalesce", [left.value.clone(), right.value.clone()])?.named(left.name());
+                    let either =
+                        self.call("coalesce", [left.value.clone(), right.value.clone()])?.named(left.name());
                     let either = self.define(joined, either);
                     (Some(self.attribute(either)), vec![left, right])
                 }

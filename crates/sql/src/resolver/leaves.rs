@@ -18,7 +18,13 @@ use crate::nodes::Operator;
 use crate::{Error, Result};
 
 pub fn one_row() -> Relation {
-    Relation::new(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::empty()) }), Vec::new())
+    Relation::new(
+        LogicalPlan::EmptyRelation(EmptyRelation {
+            produce_one_row: true,
+            schema: Arc::new(DFSchema::empty()),
+        }),
+        Vec::new(),
+    )
 }
 
 impl Resolver<'_> {
@@ -37,9 +43,14 @@ impl Resolver<'_> {
     /// Scans the cached rows of `original`, under its names.
     pub(super) fn cached(&mut self, original: &Relation, table: Arc<dyn TableSource>) -> Result<Relation> {
         let mut relation = self.scan("cache", table)?;
-        let types = |relation: &Relation| relation.columns.iter().map(|column| column.value.data_type.clone()).collect::<Vec<_>>();
+        let types = |relation: &Relation| {
+            relation.columns.iter().map(|column| column.value.data_type.clone()).collect::<Vec<_>>()
+        };
         if types(&relation) != types(original) {
-            return Err(Error::analysis("FAILED_TO_PLAN", "The files of a cached relation now have other columns. Uncache it."));
+            return Err(Error::analysis(
+                "FAILED_TO_PLAN",
+                "The files of a cached relation now have other columns. Uncache it.",
+            ));
         }
         for (scanned, old) in relation.columns.iter_mut().zip(&original.columns) {
             *scanned = old.with_value(old.value.with_expr(scanned.value.expr.clone()));
@@ -48,12 +59,20 @@ impl Resolver<'_> {
     }
 
     pub(super) fn read(&mut self, read: &Read) -> Result<Relation> {
-        let file = read.paths.first().and_then(|path| path.trim_end_matches('/').rsplit('/').next()).filter(|file| !file.is_empty());
+        let file = read
+            .paths
+            .first()
+            .and_then(|path| path.trim_end_matches('/').rsplit('/').next())
+            .filter(|file| !file.is_empty());
         self.scan(file.unwrap_or("files"), self.planner.sources.open(read)?)
     }
 
     pub(super) fn local(&mut self, schema: &Schema, batches: &[RecordBatch]) -> Result<Relation> {
-        let numbered = schema.fields().iter().enumerate().map(|(index, field)| field.as_ref().clone().with_name(format!("_{index}")));
+        let numbered = schema
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(index, field)| field.as_ref().clone().with_name(format!("_{index}")));
         let unique = Arc::new(Schema::new(numbered.collect::<Vec<_>>()));
         let rename = |batch: &RecordBatch| {
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
@@ -71,9 +90,18 @@ impl Resolver<'_> {
         Ok(relation)
     }
 
-    pub(super) fn range(&mut self, start: i64, end: i64, step: i64, partitions: Option<usize>) -> Result<Relation> {
+    pub(super) fn range(
+        &mut self,
+        start: i64,
+        end: i64,
+        step: i64,
+        partitions: Option<usize>,
+    ) -> Result<Relation> {
         if step == 0 || partitions == Some(0) {
-            return Err(Error::analysis("FAILED_FUNCTION_CALL", "A range's step and partitions cannot be 0."));
+            return Err(Error::analysis(
+                "FAILED_FUNCTION_CALL",
+                "A range's step and partitions cannot be 0.",
+            ));
         }
         self.scan("range", self.planner.sources.range(start, end, step, partitions)?)
     }
@@ -87,8 +115,13 @@ impl Resolver<'_> {
             Some(&[end]) => self.range(0, end, 1, None),
             Some(&[start, end]) => self.range(start, end, 1, None),
             Some(&[start, end, step]) => self.range(start, end, step, None),
-            Some(&[start, end, step, partitions]) => self.range(start, end, step, Some(partitions.max(0) as usize)),
-            _ => Err(Error::analysis("WRONG_NUM_ARGS.WITHOUT_SUGGESTION", "`range` takes 1 to 4 constant integers.")),
+            Some(&[start, end, step, partitions]) => {
+                self.range(start, end, step, Some(partitions.max(0) as usize))
+            }
+            _ => Err(Error::analysis(
+                "WRONG_NUM_ARGS.WITHOUT_SUGGESTION",
+                "`range` takes 1 to 4 constant integers.",
+            )),
         }
     }
 
@@ -111,15 +144,45 @@ impl Resolver<'_> {
         let (mut fields, mut arrays, mut units) = (Vec::new(), Vec::new(), Vec::new());
         for index in 0..width {
             let values = rows.iter().map(|row| self.standalone(&row[index])).collect::<Result<Vec<_>>>()?;
-            let name = if matches!(rows[0][index], ast::Expr::Alias { .. }) { values[0].name.clone() } else { format!("col{}", index + 1) };
-            let (has_text, all_text) = (values.iter().any(|value| value.data_type == DataType::Utf8), values.iter().all(|value| matches!(value.data_type, DataType::Utf8 | DataType::Null)));
-            let common = coerce::common_type(values.iter().map(|value| &value.data_type)).filter(|_| all_text || !has_text).ok_or_else(|| {
-                Error::analysis("INVALID_INLINE_TABLE.INCOMPATIBLE_TYPES_IN_INLINE_TABLE", format!("The values of `{name}` have no common type."))
-            })?;
-            fields.push(arrow::datatypes::Field::new(name, common.clone(), values.iter().any(|value| value.nullable)));
-            units.push(values.iter().filter(|value| value.data_type != DataType::Null).map(|value| value.units).reduce(Units::span).flatten());
-            let varying = || Error::analysis("INVALID_INLINE_TABLE.CANNOT_EVALUATE_EXPRESSION_IN_INLINE_TABLE", "VALUES takes constants.");
-            let cells = values.into_iter().map(|value| Ok(self.cast(value, &common)?.constant()?.ok_or_else(varying)?.to_array()?));
+            let name = if matches!(rows[0][index], ast::Expr::Alias { .. }) {
+                values[0].name.clone()
+            } else {
+                format!("col{}", index + 1)
+            };
+            let (has_text, all_text) = (
+                values.iter().any(|value| value.data_type == DataType::Utf8),
+                values.iter().all(|value| matches!(value.data_type, DataType::Utf8 | DataType::Null)),
+            );
+            let common = coerce::common_type(values.iter().map(|value| &value.data_type))
+                .filter(|_| all_text || !has_text)
+                .ok_or_else(|| {
+                    Error::analysis(
+                        "INVALID_INLINE_TABLE.INCOMPATIBLE_TYPES_IN_INLINE_TABLE",
+                        format!("The values of `{name}` have no common type."),
+                    )
+                })?;
+            fields.push(arrow::datatypes::Field::new(
+                name,
+                common.clone(),
+                values.iter().any(|value| value.nullable),
+            ));
+            units.push(
+                values
+                    .iter()
+                    .filter(|value| value.data_type != DataType::Null)
+                    .map(|value| value.units)
+                    .reduce(Units::span)
+                    .flatten(),
+            );
+            let varying = || {
+                Error::analysis(
+                    "INVALID_INLINE_TABLE.CANNOT_EVALUATE_EXPRESSION_IN_INLINE_TABLE",
+                    "VALUES takes constants.",
+                )
+            };
+            let cells = values
+                .into_iter()
+                .map(|value| Ok(self.cast(value, &common)?.constant()?.ok_or_else(varying)?.to_array()?));
             let cells = cells.collect::<Result<Vec<_>>>()?;
             arrays.push(arrow::compute::concat(&cells.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
         }
@@ -135,7 +198,11 @@ impl Resolver<'_> {
         let mut relation = match name {
             [name] => self.named_table(name)?,
             [format, path] if ["parquet", "csv", "json"].contains(&format.to_lowercase().as_str()) => {
-                return self.read(&Read { format: format.to_lowercase(), paths: vec![path.clone()], ..Read::default() });
+                return self.read(&Read {
+                    format: format.to_lowercase(),
+                    paths: vec![path.clone()],
+                    ..Read::default()
+                });
             }
             _ => return Err(self.no_such_table(&name.join("`.`"))),
         };
@@ -146,16 +213,25 @@ impl Resolver<'_> {
         let views = self.visible.views.clone();
         if let Some(index) = self.visible.tables.iter().rposition(|(known, _)| self.same(known, name)) {
             let plan = self.visible.tables[index].1.clone();
-            let visible = Visible { views, tables: self.visible.tables[..index].to_vec(), outer: self.visible.outer.clone(), hints: Vec::new() };
+            let visible = Visible {
+                views,
+                tables: self.visible.tables[..index].to_vec(),
+                outer: self.visible.outer.clone(),
+                hints: Vec::new(),
+            };
             return self.seeing(visible, |resolver| resolver.resolve(&plan));
         }
         let view = views.get(&name.to_lowercase()).ok_or_else(|| self.no_such_table(name))?.clone();
         if self.open_views.iter().any(|open| Arc::ptr_eq(open, &view)) {
-            return Err(Error::analysis("RECURSIVE_VIEW", format!("The view `{name}` is defined by itself.")));
+            return Err(Error::analysis(
+                "RECURSIVE_VIEW",
+                format!("The view `{name}` is defined by itself."),
+            ));
         }
         self.views_read.push(view.clone());
         self.open_views.push(view.clone());
-        let relation = self.seeing(Visible { views, ..Visible::default() }, |resolver| resolver.resolve(&view));
+        let relation =
+            self.seeing(Visible { views, ..Visible::default() }, |resolver| resolver.resolve(&view));
         self.open_views.pop();
         relation
     }
@@ -163,7 +239,10 @@ impl Resolver<'_> {
     fn no_such_table(&self, name: &str) -> Error {
         let known = self.visible.views.keys().chain(self.visible.tables.iter().map(|(name, _)| name));
         let advice = suggestions(name, known.map(|known| format!("`{known}`")));
-        Error::analysis("TABLE_OR_VIEW_NOT_FOUND", format!("The table or view `{name}` cannot be found.{advice}"))
+        Error::analysis(
+            "TABLE_OR_VIEW_NOT_FOUND",
+            format!("The table or view `{name}` cannot be found.{advice}"),
+        )
     }
 
     /// Gives the columns a table's name, and applies any join hint that names it.
@@ -179,7 +258,12 @@ impl Resolver<'_> {
         }
     }
 
-    pub(super) fn alias(&mut self, input: &PlanRef, name: Option<&str>, columns: &[String]) -> Result<Relation> {
+    pub(super) fn alias(
+        &mut self,
+        input: &PlanRef,
+        name: Option<&str>,
+        columns: &[String],
+    ) -> Result<Relation> {
         let hints = std::mem::take(&mut self.visible.hints);
         let relation = self.resolve(input);
         self.visible.hints = hints;

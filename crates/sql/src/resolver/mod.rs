@@ -65,10 +65,21 @@ struct Visible {
 
 impl<'a> Resolver<'a> {
     pub fn new(planner: &'a Planner, settings: Settings) -> Self {
- let settings = Rc::new(settings);
+        let settings = Rc::new(settings);
         let visible = Visible { views: planner.views.clone(), ..Visible::default() };
         let (frames, views_read, open_views) = Default::default();
-        Self { planner, settings, visible, frames, views_read, open_views, next_id: 0, depth: 0, expression_depth: 0, nodes: 0 }
+        Self {
+            planner,
+            settings,
+            visible,
+            frames,
+            views_read,
+            open_views,
+            next_id: 0,
+            depth: 0,
+            expression_depth: 0,
+            nodes: 0,
+        }
     }
 
     pub fn schema(&mut self, plan: &PlanRef) -> Result<SchemaRef> {
@@ -78,10 +89,11 @@ impl<'a> Resolver<'a> {
     pub fn query(&mut self, plan: &PlanRef) -> Result<(LogicalPlan, SchemaRef)> {
         let mut relation = self.resolve(plan)?;
         let mut seen = HashSet::new();
-        let exprs = relation::exprs_of(&relation.columns).into_iter().map(|expr| match seen.insert(expr.clone()) {
-            true => expr,
-            false => expr.alias(&*self.fresh("copy")),
-        });
+        let exprs =
+            relation::exprs_of(&relation.columns).into_iter().map(|expr| match seen.insert(expr.clone()) {
+                true => expr,
+                false => expr.alias(&*self.fresh("copy")),
+            });
         let exprs = exprs.collect();
         Ok((project(relation.plan()?, exprs)?, schema_of(&relation.columns)))
     }
@@ -143,7 +155,9 @@ impl<'a> Resolver<'a> {
             Node::Filter { input, condition } => self.filter(input, condition),
             Node::Qualify { input, condition } => self.filter_selected(input, condition),
             Node::Join(join) => self.join(join),
-            Node::SetOperation { left, right, operator, all, matching } => self.set_operation(left, right, *operator, *all, *matching),
+            Node::SetOperation { left, right, operator, all, matching } => {
+                self.set_operation(left, right, *operator, *all, *matching)
+            }
             Node::Sort { input, keys, global } => self.sort(input, keys, *global),
             Node::Limit { input, skip, fetch } => self.limit(input, skip.as_ref(), fetch.as_ref()),
             Node::Distinct { input, on } => self.distinct(input, on.as_deref()),
@@ -154,7 +168,9 @@ impl<'a> Resolver<'a> {
             }
             Node::Repartition { input, how, partitions } => self.repartition(input, how, *partitions),
             Node::Hint { input, name, parameters } => self.hint(input, name, parameters),
-            Node::Sample { input, lower, upper, with_replacement, seed } => self.sample(input, *lower..*upper, *with_replacement, *seed),
+            Node::Sample { input, lower, upper, with_replacement, seed } => {
+                self.sample(input, *lower..*upper, *with_replacement, *seed)
+            }
             Node::LateralView { input, generator, outer, name, columns } => {
                 let relation = self.input(input)?;
                 self.lateral_view(relation, generator, *outer, name.as_deref(), columns)
@@ -169,16 +185,18 @@ impl<'a> Resolver<'a> {
                 let before = std::mem::replace(&mut self.settings, Rc::new(settings));
                 self.resolve(input).inspect(|_| self.settings = before)
             }
-            Node::Pinned { input, views } => {
-                self.seeing(Visible { views: views.clone(), ..Visible::default() }, |resolver| resolver.resolve(input))
-            }
+            Node::Pinned { input, views } => self
+                .seeing(Visible { views: views.clone(), ..Visible::default() }, |resolver| {
+                    resolver.resolve(input)
+                }),
         }
     }
 
     /// A new internal name.
     fn fresh(&mut self, name: &str) -> Rc<str> {
         self.next_id += 1;
-        let stem = name.chars().take_while(|letter| letter.is_alphanumeric() || *letter == '_').take(NAME_CHARS);
+        let stem =
+            name.chars().take_while(|letter| letter.is_alphanumeric() || *letter == '_').take(NAME_CHARS);
         format!("{}#{}", stem.collect::<String>(), self.next_id).into()
     }
 

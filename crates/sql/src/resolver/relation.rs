@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::Column;
+use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_expr::{Expr, LogicalPlan, Projection};
 use spillgate_functions::Typed;
 
@@ -117,7 +117,13 @@ impl Relation {
         let mut pending: Vec<_> = self.pending.drain(..).map(Rc::unwrap_or_clone).collect();
         let mut steps: HashMap<&str, usize> = HashMap::new();
         for (value, name) in &pending {
-            let after = value.expr.column_refs().iter().filter_map(|used| steps.get(used.name.as_str())).max().map_or(0, |step| step + 1);
+            let after = value
+                .expr
+                .column_refs()
+                .iter()
+                .filter_map(|used| steps.get(used.name.as_str()))
+                .max()
+                .map_or(0, |step| step + 1);
             steps.insert(name, after);
         }
         let count = steps.values().max().map_or(0, |last| last + 1);
@@ -161,18 +167,35 @@ impl Relation {
 
     /// Forgets the columns that nothing can name any more, once they are most of them.
     pub fn trim(&mut self) -> Result<()> {
-        let attributes = || self.columns.iter().chain(&self.dropped).chain(&self.merged).map(|attribute| &attribute.value.expr);
+        let attributes = || {
+            self.columns
+                .iter()
+                .chain(&self.dropped)
+                .chain(&self.merged)
+                .map(|attribute| &attribute.value.expr)
+        };
         if self.plan.schema().fields().len() + self.pending.len() < 2 * attributes().count() + 64 {
             return Ok(());
         }
-        let mut live: HashSet<String> = attributes().chain(&self.correlated).flat_map(Expr::column_refs).map(|used| used.name.clone()).collect();
+        let mut live: HashSet<String> = attributes()
+            .chain(&self.correlated)
+            .flat_map(Expr::column_refs)
+            .map(|used| used.name.clone())
+            .collect();
         for (value, name) in self.pending.iter().rev().map(Rc::as_ref) {
             if live.contains(&**name) {
                 live.extend(value.expr.column_refs().into_iter().map(|used| used.name.clone()));
             }
         }
         self.pending.retain(|pending| live.contains(&*pending.1));
-        let kept: Vec<_> = self.plan.schema().columns().into_iter().filter(|kept| live.contains(&kept.name)).map(Expr::Column).collect();
+        let kept: Vec<_> = self
+            .plan
+            .schema()
+            .columns()
+            .into_iter()
+            .filter(|kept| live.contains(&kept.name))
+            .map(Expr::Column)
+            .collect();
         if 2 * kept.len() + 32 < self.plan.schema().fields().len() {
             self.plan = Arc::new(project(self.plan.clone(), kept)?);
         }
@@ -203,7 +226,9 @@ impl Relation {
     pub fn require_uncorrelated(&self, operator: &str) -> Result<()> {
         match self.correlated.is_empty() {
             true => Ok(()),
-            false => Err(Error::unsupported(format_args!("an outer query's column under {operator} in a subquery"))),
+            false => Err(Error::unsupported(format_args!(
+                "an outer query's column under {operator} in a subquery"
+            ))),
         }
     }
 }

@@ -23,6 +23,8 @@ pub struct Scope {
     /// The parameters of the lambdas around the expression, innermost last.
     pub parameters: Attributes,
     pub in_aggregate: bool,
+    /// The expression is under an odd number of `NOT`s, with only `AND` and `OR` between.
+    pub negated: bool,
     /// A condition on the rows of every aggregate, for a pivot.
     pub aggregate_filter: Option<Typed>,
     /// The keys of grouping sets, and the column that tells which of them a row leaves out.
@@ -38,7 +40,19 @@ impl Scope {
         let (output, aliases, parameters, attachments, times) = Default::default();
         let (aggregate_filter, grouping) = (None, None);
         let input = Rc::new(input.clone());
-        Self { input, output, aliases, sees_dropped: false, parameters, in_aggregate: false, aggregate_filter, grouping, attachments, times }
+        Self {
+            input,
+            output,
+            aliases,
+            sees_dropped: false,
+            parameters,
+            in_aggregate: false,
+            negated: false,
+            aggregate_filter,
+            grouping,
+            attachments,
+            times,
+        }
     }
 
     /// The scope of a sort or a filter.
@@ -59,35 +73,73 @@ impl Scope {
 
 fn quoted(attribute: &Attribute) -> String {
     let qualifier = attribute.qualifier.as_deref().filter(|qualifier| !qualifier.starts_with("__auto"));
-    qualifier.into_iter().chain([attribute.name()]).map(|part| format!("`{part}`")).collect::<Vec<_>>().join(".")
+    qualifier
+        .into_iter()
+        .chain([attribute.name()])
+        .map(|part| format!("`{part}`"))
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 /// A sentence that offers the names most like `wanted`, if there are any.
 pub fn suggestions(wanted: &str, known: impl Iterator<Item = String>) -> String {
     let (wanted, mut known) = (format!("`{:.100}`", wanted.to_lowercase()), known.collect::<Vec<_>>());
-    known.sort_by_cached_key(|name| strsim::levenshtein(&wanted, &format!("{:.100}", name.to_lowercase().rsplit('.').next().unwrap_or(""))));
+    known.sort_by_cached_key(|name| {
+        strsim::levenshtein(
+            &wanted,
+            &format!("{:.100}", name.to_lowercase().rsplit('.').next().unwrap_or("")),
+        )
+    });
     known.dedup();
     known.truncate(SUGGESTIONS);
-    if known.is_empty() { String::new() } else { format!(" Did you mean one of the following? [{}].", known.join(", ")) }
+    if known.is_empty() {
+        String::new()
+    } else {
+        format!(" Did you mean one of the following? [{}].", known.join(", "))
+    }
 }
 
 pub fn unresolved(name: &[String], known: &Attributes) -> Error {
-    let advice = suggestions(name.last().map_or("", String::as_str), known.iter().map(|attribute| quoted(attribute)));
-    let class = if advice.is_empty() { "UNRESOLVED_COLUMN.WITHOUT_SUGGESTION" } else { "UNRESOLVED_COLUMN.WITH_SUGGESTION" };
-    Error::analysis(class, format!("A column with the name `{}` cannot be resolved.{advice}", name.join("`.`")))
+    let advice =
+        suggestions(name.last().map_or("", String::as_str), known.iter().map(|attribute| quoted(attribute)));
+    let class = if advice.is_empty() {
+        "UNRESOLVED_COLUMN.WITHOUT_SUGGESTION"
+    } else {
+        "UNRESOLVED_COLUMN.WITH_SUGGESTION"
+    };
+    Error::analysis(
+        class,
+        format!("A column with the name `{}` cannot be resolved.{advice}", name.join("`.`")),
+    )
 }
 
 /// A column, and the names of the fields to take from it.
 type Found<'n> = (Rc<Attribute>, &'n [String]);
 
 impl Resolver<'_> {
-    pub(super) fn find_among<'n>(&self, columns: &Attributes, name: &'n [String], needs_qualifier: bool) -> Result<Option<Found<'n>>> {
-        for parts in [2, 1].into_iter().filter(|parts| *parts <= name.len() && (*parts == 2 || !needs_qualifier)) {
-            let qualifies = |column: &Attribute| parts == 1 || column.qualifier.as_ref().is_some_and(|table| self.same(table, &name[0]));
-            let mut matches = columns.iter().filter(|column| self.same(column.name(), &name[parts - 1]) && qualifies(column));
+    pub(super) fn find_among<'n>(
+        &self,
+        columns: &Attributes,
+        name: &'n [String],
+        needs_qualifier: bool,
+    ) -> Result<Option<Found<'n>>> {
+        for parts in
+            [2, 1].into_iter().filter(|parts| *parts <= name.len() && (*parts == 2 || !needs_qualifier))
+        {
+            let qualifies = |column: &Attribute| {
+                parts == 1 || column.qualifier.as_ref().is_some_and(|table| self.same(table, &name[0]))
+            };
+            let mut matches = columns
+                .iter()
+                .filter(|column| self.same(column.name(), &name[parts - 1]) && qualifies(column));
             let Some(first) = matches.next() else { continue };
             if let Some(second) = matches.find(|other| other.id != first.id) {
-                let message = format!("The reference `{}` is ambiguous. It could be: [{}, {}].", name.join("`.`"), quoted(first), quoted(second));
+                let message = format!(
+                    "The reference `{}` is ambiguous. It could be: [{}, {}].",
+                    name.join("`.`"),
+                    quoted(first),
+                    quoted(second)
+                );
                 return Err(Error::analysis("AMBIGUOUS_REFERENCE", message));
             }
             return Ok(Some((first.clone(), &name[parts..])));
@@ -95,20 +147,35 @@ impl Resolver<'_> {
         Ok(None)
     }
 
-    pub(super) fn find<'n>(&self, name: &'n [String], plan_id: Option<i64>, scope: &Scope) -> Result<Option<Found<'n>>> {
+    pub(super) fn find<'n>(
+        &self,
+        name: &'n [String],
+        plan_id: Option<i64>,
+        scope: &Scope,
+    ) -> Result<Option<Found<'n>>> {
         if let Some(id) = plan_id {
             return self.find_in_frame(name, id, scope);
         }
-        if let Some(parameter) = scope.parameters.iter().rfind(|parameter| self.same(parameter.name(), &name[0])) {
+        if let Some(parameter) =
+            scope.parameters.iter().rfind(|parameter| self.same(parameter.name(), &name[0]))
+        {
             return Ok(Some((parameter.clone(), &name[1..])));
         }
-        let found = scope.tiers(self.visible.outer.as_deref()).into_iter().map(|(tier, qualified)| self.find_among(tier, name, qualified));
+        let found = scope
+            .tiers(self.visible.outer.as_deref())
+            .into_iter()
+            .map(|(tier, qualified)| self.find_among(tier, name, qualified));
         found.filter_map(Result::transpose).next().transpose()
     }
 
     /// The column as `scope` has it now, if it still does.
     fn current(&self, column: &Attribute, scope: &Scope) -> Option<Rc<Attribute>> {
-        scope.tiers(self.visible.outer.as_deref()).into_iter().flat_map(|(tier, _)| tier).find(|visible| visible.id == column.id).cloned()
+        scope
+            .tiers(self.visible.outer.as_deref())
+            .into_iter()
+            .flat_map(|(tier, _)| tier)
+            .find(|visible| visible.id == column.id)
+            .cloned()
     }
 
     /// A DataFrame that occurs twice in a join means the occurrence that is itself a side of it.
@@ -116,7 +183,9 @@ impl Resolver<'_> {
         let mut candidates = Vec::new();
         for (columns, depth) in self.frames.get(&id).into_iter().flatten() {
             let found = self.find_among(columns, name, false)?;
-            candidates.extend(found.and_then(|(column, fields)| Some(((self.current(&column, scope)?, fields), *depth == self.depth))));
+            candidates.extend(found.and_then(|(column, fields)| {
+                Some(((self.current(&column, scope)?, fields), *depth == self.depth))
+            }));
         }
         candidates.sort_by_key(|(_, is_direct)| !is_direct);
         match candidates.as_slice() {
@@ -135,16 +204,31 @@ impl Resolver<'_> {
     pub(super) fn column(&self, name: &[String], plan_id: Option<i64>, scope: &Scope) -> Result<Typed> {
         if let Some((column, fields)) = self.find(name, plan_id, scope)? {
             let is_parameter = scope.parameters.iter().any(|parameter| parameter.id == column.id);
-            let value = column.value.clone().named(if is_parameter { "namedlambdavariable()" } else { &name[name.len() - fields.len() - 1] });
-            return fields.iter().try_fold(value, |value, field| extract(value, Typed::literal(field.as_str()), &self.settings));
+            let value = column.value.clone().named(if is_parameter {
+                "namedlambdavariable()"
+            } else {
+                &name[name.len() - fields.len() - 1]
+            });
+            return fields.iter().try_fold(value, |value, field| {
+                extract(value, Typed::literal(field.as_str()), &self.settings)
+            });
         }
-        let is_in_frame = |id| self.frames.get(&id).is_none_or(|frames| matches!(self.find_among(&frames[0].0, name, false), Ok(Some(_))));
+        let is_in_frame = |id| {
+            self.frames
+                .get(&id)
+                .is_none_or(|frames| matches!(self.find_among(&frames[0].0, name, false), Ok(Some(_))))
+        };
         match name {
             _ if plan_id.is_some_and(is_in_frame) => {
-                let message = format!("The column `{}` is of a DataFrame that this one is not made from, or it was dropped.", name.join("."));
+                let message = format!(
+                    "The column `{}` is of a DataFrame that this one is not made from, or it was dropped.",
+                    name.join(".")
+                );
                 Err(Error::analysis("CANNOT_RESOLVE_DATAFRAME_COLUMN", message))
             }
-            [word] if ["current_date", "current_timestamp"].contains(&word.to_lowercase().as_str()) => self.call(&word.to_lowercase(), []),
+            [word] if ["current_date", "current_timestamp"].contains(&word.to_lowercase().as_str()) => {
+                self.call(&word.to_lowercase(), [])
+            }
             _ => Err(unresolved(name, &[scope.output.as_slice(), &scope.input.columns].concat())),
         }
     }
@@ -154,10 +238,14 @@ impl Resolver<'_> {
         let (target, plan_id, except) = match expr {
             ast::Expr::Star { target, plan_id, except } => (target, plan_id, except),
             ast::Expr::Regex(pattern) => {
-                let pattern = Typed::literal(format!("{}^(?:{pattern})$", if self.settings.case_sensitive { "" } else { "(?i)" }));
+                let pattern = Typed::literal(format!(
+                    "{}^(?:{pattern})$",
+                    if self.settings.case_sensitive { "" } else { "(?i)" }
+                ));
                 let mut matching = Vec::new();
                 for column in &scope.input.columns {
-                    let matches = self.call("rlike", [Typed::literal(column.name()), pattern.clone()])?.constant()?;
+                    let matches =
+                        self.call("rlike", [Typed::literal(column.name()), pattern.clone()])?.constant()?;
                     matching.extend((matches == Some(true.into())).then(|| column.clone()));
                 }
                 return Ok(Some(matching));
@@ -166,15 +254,23 @@ impl Resolver<'_> {
         };
         let mut columns = match plan_id.map(|id| self.frames.get(&id).map_or(&[][..], Vec::as_slice)) {
             Some(frames) if target.is_empty() => {
-                let visible = |(columns, _): &(Attributes, usize)| columns.iter().map(|column| self.current(column, scope)).collect();
-                let gone = || Error::analysis("CANNOT_RESOLVE_DATAFRAME_COLUMN", "The star is of a DataFrame whose columns are not all here.");
+                let visible = |(columns, _): &(Attributes, usize)| {
+                    columns.iter().map(|column| self.current(column, scope)).collect()
+                };
+                let gone = || {
+                    Error::analysis(
+                        "CANNOT_RESOLVE_DATAFRAME_COLUMN",
+                        "The star is of a DataFrame whose columns are not all here.",
+                    )
+                };
                 frames.iter().find_map(visible).ok_or_else(gone)?
             }
             _ if target.is_empty() => scope.input.columns.clone(),
             _ => self.expand_target(target, scope)?,
         };
         for name in except {
-            let (column, fields) = self.find_among(&columns, name, false)?.ok_or_else(|| unresolved(name, &columns))?;
+            let (column, fields) =
+                self.find_among(&columns, name, false)?.ok_or_else(|| unresolved(name, &columns))?;
             let index = columns.iter().position(|other| other.id == column.id).expect("it was found there");
             if fields.is_empty() {
                 columns.remove(index);
@@ -182,7 +278,8 @@ impl Resolver<'_> {
                 // Spark builds a new struct, which is never null.
                 let rest = update_field(column.value.clone(), fields, None, &self.settings)?;
                 let kept = types::children(&rest.data_type).into_iter().enumerate();
-                let kept = kept.flat_map(|(at, each)| [Typed::literal(each.name().as_str()), field(rest.clone(), at)]);
+                let kept = kept
+                    .flat_map(|(at, each)| [Typed::literal(each.name().as_str()), field(rest.clone(), at)]);
                 columns[index] = self.attribute(self.call("named_struct", kept)?.named(column.name()));
             }
         }
@@ -190,16 +287,31 @@ impl Resolver<'_> {
     }
 
     fn expand_target(&mut self, target: &[String], scope: &Scope) -> Result<Attributes> {
-        let is_in_table = |column: &&Rc<Attribute>| target.len() == 1 && column.qualifier.as_ref().is_some_and(|table| self.same(table, &target[0]));
-        let of_table: Attributes = scope.input.merged.iter().chain(&scope.input.columns).filter(is_in_table).cloned().collect();
+        let is_in_table = |column: &&Rc<Attribute>| {
+            target.len() == 1 && column.qualifier.as_ref().is_some_and(|table| self.same(table, &target[0]))
+        };
+        let of_table: Attributes =
+            scope.input.merged.iter().chain(&scope.input.columns).filter(is_in_table).cloned().collect();
         if !of_table.is_empty() {
             return Ok(of_table);
         }
-        let unknown = |_| Error::analysis("CANNOT_RESOLVE_STAR_EXPAND", format!("Cannot resolve `{}`.*: it is no table or column.", target.join("`.`")));
+        let unknown = |_| {
+            Error::analysis(
+                "CANNOT_RESOLVE_STAR_EXPAND",
+                format!("Cannot resolve `{}`.*: it is no table or column.", target.join("`.`")),
+            )
+        };
         let base = self.column(target, None, scope).map_err(unknown)?;
         let DataType::Struct(fields) = base.data_type.clone() else {
-            return Err(Error::analysis("INVALID_USAGE_OF_STAR_OR_REGEX", format!("Only a struct has a star, and `{}` is not one.", base.name)));
+            return Err(Error::analysis(
+                "INVALID_USAGE_OF_STAR_OR_REGEX",
+                format!("Only a struct has a star, and `{}` is not one.", base.name),
+            ));
         };
-        Ok(fields.iter().enumerate().map(|(index, each)| self.attribute(field(base.clone(), index).named(each.name()))).collect())
+        Ok(fields
+            .iter()
+            .enumerate()
+            .map(|(index, each)| self.attribute(field(base.clone(), index).named(each.name())))
+            .collect())
     }
 }

@@ -34,8 +34,15 @@ pub struct Selection {
 impl Selection {
     /// Every expression that is evaluated after any aggregation.
     pub fn exprs(&mut self) -> impl Iterator<Item = &mut Expr> {
-        let values = self.definitions.iter_mut().map(|(value, _)| value).chain(&mut self.having).chain(&mut self.extras);
-        values.chain(self.generator.as_mut().map(|generator| &mut generator.collection)).map(|value| &mut value.expr)
+        let values = self
+            .definitions
+            .iter_mut()
+            .map(|(value, _)| value)
+            .chain(&mut self.having)
+            .chain(&mut self.extras);
+        values
+            .chain(self.generator.as_mut().map(|generator| &mut generator.collection))
+            .map(|value| &mut value.expr)
     }
 }
 
@@ -52,8 +59,13 @@ pub fn is_selection(node: &Node) -> bool {
 /// The index that an integer literal means among `count` columns.
 pub fn position(expr: &ast::Expr, count: usize, class: &'static str) -> Result<Option<usize>> {
     let ast::Expr::Literal(ScalarValue::Int32(Some(position))) = expr else { return Ok(None) };
-    let index = usize::try_from(*position).ok().and_then(|position| position.checked_sub(1)).filter(|index| *index < count);
-    index.map(Some).ok_or_else(|| Error::analysis(class, format!("The position {position} is not from 1 to {count}.")))
+    let index = usize::try_from(*position)
+        .ok()
+        .and_then(|position| position.checked_sub(1))
+        .filter(|index| *index < count);
+    index
+        .map(Some)
+        .ok_or_else(|| Error::analysis(class, format!("The position {position} is not from 1 to {count}.")))
 }
 
 impl Resolver<'_> {
@@ -63,7 +75,9 @@ impl Resolver<'_> {
         let (input, written, aggregate, having) = match node {
             Node::Project { input, items } => (input, items, None, None),
             Node::Aggregate(aggregate) => (&aggregate.input, &aggregate.items, Some(aggregate), None),
-            Node::Having { aggregate, condition } => (&aggregate.input, &aggregate.items, Some(aggregate), Some(condition)),
+            Node::Having { aggregate, condition } => {
+                (&aggregate.input, &aggregate.items, Some(aggregate), Some(condition))
+            }
             _ => unreachable!("it is checked to be a selection"),
         };
         let relation = self.resolve(input)?;
@@ -77,7 +91,8 @@ impl Resolver<'_> {
         if let Some(aggregate) = aggregate {
             let keys = self.keys(aggregate, &mut |resolver, key| resolver.key(key, &items, &mut scope))?;
             scope.grouping = keys.sets.as_ref().map(|sets| (keys.values.clone(), sets.bits.clone()));
-            let windows = keys.values.iter().filter(|key| key.name == "window" && key.expr.try_as_col().is_none());
+            let windows =
+                keys.values.iter().filter(|key| key.name == "window" && key.expr.try_as_col().is_none());
             scope.aliases = windows.map(|key| self.attribute(key.clone())).collect();
             selection.keys = Some(keys);
         }
@@ -95,7 +110,8 @@ impl Resolver<'_> {
             let condition = self.expression(condition, &mut scope)?;
             selection.having = Some(self.boolean(condition, NOT_BOOLEAN)?);
         }
-        selection.extras = extras.iter().map(|extra| self.sort_value(extra, &mut scope)).collect::<Result<_>>()?;
+        selection.extras =
+            extras.iter().map(|extra| self.sort_value(extra, &mut scope)).collect::<Result<_>>()?;
         self.assemble(relation, selection, scope)
     }
 
@@ -105,14 +121,21 @@ impl Resolver<'_> {
             items.iter().find(|item| matches!(item, Item::Written(ast::Expr::Alias { names, .. }) if self.same(&names[0], name)))
         };
         let item = match key {
-            ast::Expr::Column { name, plan_id: None, .. } if name.len() == 1 && self.find(name, None, scope)?.is_none() => aliased(&name[0]),
+            ast::Expr::Column { name, plan_id: None, .. }
+                if name.len() == 1 && self.find(name, None, scope)?.is_none() =>
+            {
+                aliased(&name[0])
+            }
             _ => position(key, items.len(), "GROUP_BY_POS_OUT_OF_RANGE")?.map(|index| &items[index]),
         };
         match item {
             Some(Item::Column(column)) => Ok(vec![column.value.clone()]),
             Some(Item::Written(expr)) => match self.expression(expr, scope)? {
                 value if matches!(key, ast::Expr::Literal(_)) && contains(&value.expr, is_aggregate) => {
-                    Err(Error::analysis("GROUP_BY_POS_AGGREGATE", format!("Cannot group by \"{}\", which is an aggregate.", value.name)))
+                    Err(Error::analysis(
+                        "GROUP_BY_POS_AGGREGATE",
+                        format!("Cannot group by \"{}\", which is an aggregate.", value.name),
+                    ))
                 }
                 value => Ok(vec![value]),
             },
@@ -129,12 +152,19 @@ impl Resolver<'_> {
         selection.output.push(column);
     }
 
-    pub(super) fn add_item(&mut self, selection: &mut Selection, expr: &ast::Expr, scope: &mut Scope) -> Result<()> {
+    pub(super) fn add_item(
+        &mut self,
+        selection: &mut Selection,
+        expr: &ast::Expr,
+        scope: &mut Scope,
+    ) -> Result<()> {
         if let Some(generator) = self.generator_item(expr, scope)? {
             selection.output.extend(generator.columns.iter().cloned());
             return match selection.generator.replace(generator) {
                 None => Ok(()),
-                Some(_) => Err(Error::unsupported("two generators in one SELECT list; use LATERAL VIEW, or two selects")),
+                Some(_) => Err(Error::unsupported(
+                    "two generators in one SELECT list; use LATERAL VIEW, or two selects",
+                )),
             };
         }
         let value = self.expression(expr, scope)?;
@@ -143,7 +173,11 @@ impl Resolver<'_> {
             uncast = expr;
         }
         let column = match expr {
-            ast::Expr::Column { name, plan_id, .. } if let Some((column, [])) = self.find(name, *plan_id, scope)? => column.with_value(value),
+            ast::Expr::Column { name, plan_id, .. }
+                if let Some((column, [])) = self.find(name, *plan_id, scope)? =>
+            {
+                column.with_value(value)
+            }
             ast::Expr::Ordinal(index) => scope.input.columns[*index].clone(),
             _ => match written_name(uncast).filter(|_| !value.name.starts_with("current_")) {
                 Some(name) => self.attribute(value.named(name)),
@@ -151,12 +185,19 @@ impl Resolver<'_> {
             },
         };
         self.add_column(selection, column);
-        scope.aliases.extend(selection.output.last().filter(|_| matches!(expr, ast::Expr::Alias { .. })).cloned());
+        scope
+            .aliases
+            .extend(selection.output.last().filter(|_| matches!(expr, ast::Expr::Alias { .. })).cloned());
         Ok(())
     }
 
     /// Builds the plan of a selection. Returns its extras too, as expressions of that plan.
-    pub(super) fn assemble(&mut self, mut relation: Relation, mut selection: Selection, scope: Scope) -> Result<(Relation, Vec<Typed>)> {
+    pub(super) fn assemble(
+        &mut self,
+        mut relation: Relation,
+        mut selection: Selection,
+        scope: Scope,
+    ) -> Result<(Relation, Vec<Typed>)> {
         let mut attachments = scope.attachments;
         for time in scope.times {
             self.keep_rows(&mut relation, time.expr.is_not_null())?;
@@ -165,7 +206,8 @@ impl Resolver<'_> {
             selection.keys = Some(Keys::plain(Vec::new()));
         }
         let has_windows = selection.exprs().any(|expr| contains(expr, is_window));
-        let is_more_than_projection = has_windows || selection.generator.is_some() || selection.having.is_some();
+        let is_more_than_projection =
+            has_windows || selection.generator.is_some() || selection.having.is_some();
         if selection.keys.is_some() {
             self.settle(&mut relation)?;
             self.aggregate(&mut relation, &mut selection, &mut attachments)?;
@@ -184,7 +226,11 @@ impl Resolver<'_> {
             if waits { later.push((value, name)) } else { relation.pending.push(Rc::new((value, name))) }
         }
         if let Some(condition) = selection.having.take() {
-            if contains(&condition.expr, is_window) || later.iter().any(|(_, name)| condition.expr.column_refs().iter().any(|used| used.name == **name)) {
+            if contains(&condition.expr, is_window)
+                || later
+                    .iter()
+                    .any(|(_, name)| condition.expr.column_refs().iter().any(|used| used.name == **name))
+            {
                 return Err(misplaced_window("HAVING"));
             }
             self.keep_rows(&mut relation, condition.expr)?;
@@ -202,8 +248,15 @@ impl Resolver<'_> {
     }
 
     /// Resolves `input`, and expressions that come after it as sort keys do.
-    pub(super) fn with_values(&mut self, input: &Plan, exprs: &[&ast::Expr]) -> Result<(Relation, Vec<Typed>)> {
-        let (mut relation, values) = if is_selection(&input.node) && !self.planner.cache.may_hold(input) && !self.names_frame(exprs, input) {
+    pub(super) fn with_values(
+        &mut self,
+        input: &Plan,
+        exprs: &[&ast::Expr],
+    ) -> Result<(Relation, Vec<Typed>)> {
+        let (mut relation, values) = if is_selection(&input.node)
+            && !self.planner.cache.may_hold(input)
+            && !self.names_frame(exprs, input)
+        {
             let (relation, values) = self.beneath(|resolver| resolver.select(&input.node, exprs))?;
             self.record(input, &relation);
             (relation, values)
@@ -211,16 +264,25 @@ impl Resolver<'_> {
             let mut relation = self.input(input)?;
             let mut scope = Scope::with_dropped(&relation);
             scope.output = relation.columns.clone();
-            let extras = exprs.iter().map(|expr| self.sort_value(expr, &mut scope)).collect::<Result<Vec<_>>>()?;
+            let extras =
+                exprs.iter().map(|expr| self.sort_value(expr, &mut scope)).collect::<Result<Vec<_>>>()?;
             self.lifted(&mut relation, extras, scope).map(|values| (relation, values))?
         };
         self.settle(&mut relation).map(|()| (relation, values))
     }
 
     /// Gives `relation` the windows and subqueries that `extras` need, and returns what is left of them.
-    pub(super) fn lifted(&mut self, relation: &mut Relation, extras: Vec<Typed>, scope: Scope) -> Result<Vec<Typed>> {
+    pub(super) fn lifted(
+        &mut self,
+        relation: &mut Relation,
+        extras: Vec<Typed>,
+        scope: Scope,
+    ) -> Result<Vec<Typed>> {
         if let Some(value) = extras.iter().find(|value| contains(&value.expr, is_aggregate)) {
-            let message = format!("The aggregate in \"{}\" is not allowed here. Select it, and use its name.", value.name);
+            let message = format!(
+                "The aggregate in \"{}\" is not allowed here. Select it, and use its name.",
+                value.name
+            );
             return Err(Error::analysis("UNSUPPORTED_EXPR_FOR_OPERATOR", message));
         }
         let selection = Selection { output: relation.columns.clone(), extras, ..Selection::default() };
@@ -231,7 +293,10 @@ impl Resolver<'_> {
 
     /// Whether `exprs` may name columns by the DataFrame `input`, which must then be resolved first.
     fn names_frame(&self, exprs: &[&ast::Expr], input: &Plan) -> bool {
-        input.id.is_some() && exprs.iter().any(|expr| expr.any(&|node| matches!(node, ast::Expr::Column { plan_id, .. } if *plan_id == input.id)))
+        input.id.is_some()
+            && exprs.iter().any(|expr| {
+                expr.any(&|node| matches!(node, ast::Expr::Column { plan_id, .. } if *plan_id == input.id))
+            })
     }
 
     fn sort_value(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<Typed> {
@@ -260,10 +325,13 @@ impl Resolver<'_> {
     /// Applies a `WHERE`. Conjuncts that test subqueries become semi and anti joins, after the others.
     pub(super) fn restrict(&mut self, relation: &mut Relation, condition: &ast::Expr) -> Result<()> {
         let mut scope = Scope::with_dropped(relation);
-        let (mut plain, mut joined, mut tests, mut rest) = (Vec::new(), Vec::new(), Vec::new(), vec![condition]);
+        let (mut plain, mut joined, mut tests, mut rest) =
+            (Vec::new(), Vec::new(), Vec::new(), vec![condition]);
         while let Some(conjunct) = rest.pop() {
             match conjunct {
-                ast::Expr::Call(call) if call.name == "and" && call.args.len() == 2 => rest.extend(call.args.iter().rev()),
+                ast::Expr::Call(call) if call.name == "and" && call.args.len() == 2 => {
+                    rest.extend(call.args.iter().rev())
+                }
                 _ if let Some(test) = self.existence_test(conjunct, &mut scope)? => tests.push(test),
                 _ => {
                     let before = scope.attachments.len();
@@ -272,27 +340,38 @@ impl Resolver<'_> {
                         return Err(misplaced_window("WHERE"));
                     }
                     if contains(&value.expr, is_aggregate) {
-                        let message = format!("The condition \"{}\" holds an aggregate. Use HAVING.", value.name);
+                        let message =
+                            format!("The condition \"{}\" holds an aggregate. Use HAVING.", value.name);
                         return Err(Error::analysis("INVALID_WHERE_CONDITION", message));
                     }
-                    if scope.attachments.len() > before { &mut joined } else { &mut plain }.push(self.boolean(value, NOT_BOOLEAN)?.expr);
+                    if scope.attachments.len() > before { &mut joined } else { &mut plain }
+                        .push(self.boolean(value, NOT_BOOLEAN)?.expr);
                 }
             }
         }
         crate::limits::check("nesting", plain.len() + joined.len(), crate::limits::EXPRESSION_DEPTH)?;
         conjunction(plain).map_or(Ok(()), |condition| self.keep_rows(relation, condition))?;
-        let (first, last): (Vec<_>, Vec<_>) = tests.into_iter().partition(|test| !scope.attachments.iter().any(|other| test.uses(other)));
+        let (first, last): (Vec<_>, Vec<_>) =
+            tests.into_iter().partition(|test| !scope.attachments.iter().any(|other| test.uses(other)));
         self.attach(relation, first.into_iter().chain(scope.attachments).chain(last).collect())?;
         conjunction(joined).map_or(Ok(()), |condition| self.keep_rows(relation, condition))
     }
 
     pub(super) fn keep_rows(&mut self, relation: &mut Relation, condition: Expr) -> Result<()> {
-        let is_local = |conjunct: &Expr| self.visible.outer.is_none() || conjunct.column_refs().iter().all(|used| relation.has(used));
-        let (local, correlated): (Vec<_>, Vec<_>) = split_conjunction_owned(condition).into_iter().partition(is_local);
+        let is_local = |conjunct: &Expr| {
+            self.visible.outer.is_none() || conjunct.column_refs().iter().all(|used| relation.has(used))
+        };
+        let (local, correlated): (Vec<_>, Vec<_>) =
+            split_conjunction_owned(condition).into_iter().partition(is_local);
         relation.correlated.extend(correlated);
         let Some(mut condition) = conjunction(local) else { return Ok(()) };
         if condition.is_volatile() {
-            condition = self.copy(relation, Typed::new(condition, arrow::datatypes::DataType::Boolean, true).named("keep")).expr;
+            condition = self
+                .copy(
+                    relation,
+                    Typed::new(condition, arrow::datatypes::DataType::Boolean, true).named("keep"),
+                )
+                .expr;
         }
         let filter = Filter::try_new(condition, relation.plan()?)?;
         relation.set_plan(LogicalPlan::Filter(filter));
@@ -301,15 +380,24 @@ impl Resolver<'_> {
 }
 
 fn misplaced_window(clause: &str) -> Error {
-    Error::analysis("WINDOW_FUNCTION_NOT_ALLOWED_IN_CLAUSE", format!("A window function is not allowed in {clause}. Select it first."))
+    Error::analysis(
+        "WINDOW_FUNCTION_NOT_ALLOWED_IN_CLAUSE",
+        format!("A window function is not allowed in {clause}. Select it first."),
+    )
 }
 
 /// The keys of `GROUP BY ALL`.
 pub fn implied_keys(selection: &Selection, input: &Relation) -> Vec<Typed> {
-    let values = selection.output.iter().map(|column| &column.value).chain(selection.definitions.iter().map(|(value, _)| value));
+    let values = selection
+        .output
+        .iter()
+        .map(|column| &column.value)
+        .chain(selection.definitions.iter().map(|(value, _)| value));
     let is_key = |value: &&Typed| {
         let used = value.expr.column_refs();
-        !used.is_empty() && used.iter().all(|used| input.has(used)) && !contains(&value.expr, |node| is_aggregate(node) || is_window(node))
+        !used.is_empty()
+            && used.iter().all(|used| input.has(used))
+            && !contains(&value.expr, |node| is_aggregate(node) || is_window(node))
     };
     values.filter(is_key).cloned().collect()
 }

@@ -35,7 +35,9 @@ enum Kind {
     /// Adds a column of this name: whether anything matches.
     Mark(Rc<str>),
     Semi,
-    Anti { null_aware: bool },
+    Anti {
+        null_aware: bool,
+    },
 }
 
 impl Attachment {
@@ -73,7 +75,7 @@ impl Resolver<'_> {
                 let relation = self.settled_query(plan, scope.input.clone())?;
                 Ok(self.mark(relation, Vec::new(), scope)?.named("exists()"))
             }
-            SubqueryKind::In(values) => self.membership(plan, values, false, scope),
+            SubqueryKind::In(values) => self.membership(plan, values, scope),
         }
     }
 
@@ -81,14 +83,20 @@ impl Resolver<'_> {
         let mut relation = self.inner_query(plan, scope.input.clone())?;
         let [only] = relation.columns.as_slice() else {
             let class = "INVALID_SUBQUERY_EXPRESSION.SCALAR_SUBQUERY_RETURN_MORE_THAN_ONE_OUTPUT_COLUMN";
-            return Err(Error::analysis(class, format!("A scalar subquery gives one column, not {}.", relation.columns.len())));
+            return Err(Error::analysis(
+                class,
+                format!("A scalar subquery gives one column, not {}.", relation.columns.len()),
+            ));
         };
         let mut value = only.value.clone();
         if relation.correlated.is_empty() {
             return uncorrelated(relation, value);
         }
         if !relation.one_row_each {
-            let checked = self.call("$single_row", [self.call("first", [value])?, self.call("count", [Typed::literal(1)])?])?;
+            let checked = self.call(
+                "$single_row",
+                [self.call("first", [value])?, self.call("count", [Typed::literal(1)])?],
+            )?;
             let visible = Visible { outer: Some(scope.input.clone()), ..self.visible.clone() };
             (relation, value) = self.seeing(visible, |resolver| resolver.aggregate_all(relation, checked))?;
         }
@@ -98,7 +106,8 @@ impl Resolver<'_> {
 
     /// One aggregate of all the rows.
     fn aggregate_all(&mut self, relation: Relation, aggregate: Typed) -> Result<(Relation, Typed)> {
-        let (scope, mut selection, output) = (Scope::of(&relation), Selection::default(), self.attribute(aggregate));
+        let (scope, mut selection, output) =
+            (Scope::of(&relation), Selection::default(), self.attribute(aggregate));
         self.add_column(&mut selection, output);
         let (relation, _) = self.assemble(relation, selection, scope)?;
         let value = relation.columns[0].value.clone();
@@ -117,44 +126,79 @@ impl Resolver<'_> {
     }
 
     /// The subquery of `IN`, its values, and the equality of each with its column.
-    fn compared(&mut self, plan: &Plan, values: &[ast::Expr], scope: &mut Scope) -> Result<(Relation, Vec<Typed>, Vec<Typed>)> {
-        let (values, relation) = (self.expressions(values, scope)?, self.settled_query(plan, scope.input.clone())?);
+    fn compared(
+        &mut self,
+        plan: &Plan,
+        values: &[ast::Expr],
+        scope: &mut Scope,
+    ) -> Result<(Relation, Vec<Typed>, Vec<Typed>)> {
+        let (values, relation) =
+            (self.expressions(values, scope)?, self.settled_query(plan, scope.input.clone())?);
         if values.len() != relation.columns.len() {
-            let message = format!("IN has {} values, but its subquery has {} columns.", values.len(), relation.columns.len());
+            let message = format!(
+                "IN has {} values, but its subquery has {} columns.",
+                values.len(),
+                relation.columns.len()
+            );
             return Err(Error::analysis("DATATYPE_MISMATCH.IN_SUBQUERY_LENGTH_MISMATCH", message));
         }
         let pairs = values.iter().zip(&relation.columns);
-        let equalities = pairs.map(|(value, column)| self.call("=", [value.clone(), column.value.clone()])).collect::<Result<_>>()?;
+        let equalities = pairs
+            .map(|(value, column)| self.call("=", [value.clone(), column.value.clone()]))
+            .collect::<Result<_>>()?;
         Ok((relation, values, equalities))
     }
 
-    /// `IN` or `NOT IN` as a value. As in Spark, it is false where the standard has null.
-    pub(super) fn membership(&mut self, plan: &Plan, values: &[ast::Expr], negated: bool, scope: &mut Scope) -> Result<Typed> {
+    /// `IN` as a value. Where the standard has null, Spark has false, for `NOT IN` too.
+    fn membership(&mut self, plan: &Plan, values: &[ast::Expr], scope: &mut Scope) -> Result<Typed> {
         let (relation, values, equalities) = self.compared(plan, values, scope)?;
         let names: Vec<_> = values.iter().map(|value| value.name.as_str()).collect();
+        let negated = scope.negated;
         let nullable = equalities.iter().any(|equal| equal.nullable);
-        let conditions = equalities.into_iter().map(|equal| if negated { might_hold(equal) } else { equal.expr });
-        let found = self.mark(relation, conditions.collect(), scope)?.with_nullable(nullable).named(format!("({} IN (listquery()))", names.join(", ")));
-        if negated { self.call("not", [found]) } else { Ok(found) }
+        let conditions =
+            equalities.into_iter().map(|equal| if negated { might_hold(equal) } else { equal.expr });
+        let found = self
+            .mark(relation, conditions.collect(), scope)?
+            .with_nullable(nullable)
+            .named(format!("({} IN (listquery()))", names.join(", ")));
+        Ok(found)
     }
 
     /// The semi or anti join that applies a condition, if it is `[NOT] EXISTS` or `[NOT] IN` and no more.
-    pub(super) fn existence_test(&mut self, condition: &ast::Expr, scope: &mut Scope) -> Result<Option<Attachment>> {
+    pub(super) fn existence_test(
+        &mut self,
+        condition: &ast::Expr,
+        scope: &mut Scope,
+    ) -> Result<Option<Attachment>> {
         let (negated, test) = match condition {
-            ast::Expr::Call(call) if matches!(call.name.as_str(), "not" | "!") && call.args.len() == 1 => (true, &call.args[0]),
+            ast::Expr::Call(call) if matches!(call.name.as_str(), "not" | "!") && call.args.len() == 1 => {
+                (true, &call.args[0])
+            }
             other => (false, other),
         };
         let (mut relation, equalities) = match test {
-            ast::Expr::Subquery { plan, kind: SubqueryKind::Exists } => (self.settled_query(plan, scope.input.clone())?, Vec::new()),
-            ast::Expr::Subquery { plan, kind: SubqueryKind::In(values) } => self.compared(plan, values, scope).map(|(relation, _, equal)| (relation, equal))?,
+            ast::Expr::Subquery { plan, kind: SubqueryKind::Exists } => {
+                (self.settled_query(plan, scope.input.clone())?, Vec::new())
+            }
+            ast::Expr::Subquery { plan, kind: SubqueryKind::In(values) } => {
+                self.compared(plan, values, scope).map(|(relation, _, equal)| (relation, equal))?
+            }
             _ => return Ok(None),
         };
         if relation.correlated.is_empty() && equalities.is_empty() {
             super::arrange::take(&mut relation, 0, Some(1))?;
         }
-        let null_aware = negated && relation.correlated.is_empty() && matches!(equalities.as_slice(), [equal] if equal.nullable && is_key_equality(&equal.expr));
-        let conditions = equalities.into_iter().map(|equal| if negated && !null_aware { might_hold(equal) } else { equal.expr });
-        Ok(Some(Attachment::new(relation, conditions, if negated { Kind::Anti { null_aware } } else { Kind::Semi })))
+        let null_aware = negated
+            && relation.correlated.is_empty()
+            && matches!(equalities.as_slice(), [equal] if equal.nullable && is_key_equality(&equal.expr));
+        let conditions = equalities
+            .into_iter()
+            .map(|equal| if negated && !null_aware { might_hold(equal) } else { equal.expr });
+        Ok(Some(Attachment::new(
+            relation,
+            conditions,
+            if negated { Kind::Anti { null_aware } } else { Kind::Semi },
+        )))
     }
 
     pub(super) fn attach(&mut self, relation: &mut Relation, attachments: Vec<Attachment>) -> Result<()> {
@@ -184,11 +228,21 @@ impl Resolver<'_> {
     pub(super) fn correlation_keys(&mut self, relation: &mut Relation) -> Result<Vec<Expr>> {
         let mut keys = Vec::new();
         for condition in std::mem::take(&mut relation.correlated) {
-            let sides = |expr: &Expr| expr.column_refs().iter().map(|used| relation.has(used)).collect::<HashSet<_>>();
+            let sides = |expr: &Expr| {
+                expr.column_refs().iter().map(|used| relation.has(used)).collect::<HashSet<_>>()
+            };
             let is_outer = |expr: &Expr| !sides(expr).contains(&true);
             let (inner, op, outer) = match &condition {
-                Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Eq | Operator::IsNotDistinctFrom), right }) => {
-                    if is_outer(left) { (&**right, *op, &**left) } else { (&**left, *op, &**right) }
+                Expr::BinaryExpr(BinaryExpr {
+                    left,
+                    op: op @ (Operator::Eq | Operator::IsNotDistinctFrom),
+                    right,
+                }) => {
+                    if is_outer(left) {
+                        (&**right, *op, &**left)
+                    } else {
+                        (&**left, *op, &**right)
+                    }
                 }
                 other => (other, Operator::And, other),
             };
@@ -208,15 +262,22 @@ impl Resolver<'_> {
 
     /// The distinct values of the outer columns that `exprs` use, under new names that `exprs` are given.
     /// Returns them with the conditions that tie them to the outer row.
-    fn outer_values(&mut self, exprs: Vec<&mut Expr>, is_inner: impl Fn(&Column) -> bool) -> Result<Option<(Relation, Vec<Expr>)>> {
+    fn outer_values(
+        &mut self,
+        exprs: Vec<&mut Expr>,
+        is_inner: impl Fn(&Column) -> bool,
+    ) -> Result<Option<(Relation, Vec<Expr>)>> {
         let Some(mut outer) = self.visible.outer.as_deref().cloned() else { return Ok(None) };
         let (mut copies, mut ties) = (HashMap::<Column, Expr>::new(), Vec::new());
         for expr in exprs {
             *expr = replace(std::mem::take(expr), |node| {
-                let Some(used) = node.try_as_col().filter(|used| !is_inner(used) && outer.has(used)) else { return Ok(None) };
+                let Some(used) = node.try_as_col().filter(|used| !is_inner(used) && outer.has(used)) else {
+                    return Ok(None);
+                };
                 if !copies.contains_key(used) {
                     let data_type = node.get_type(outer.plan()?.schema())?;
-                    let copy = self.copy(&mut outer, Typed::new(node.clone(), data_type, true).named("outer")).expr;
+                    let copy =
+                        self.copy(&mut outer, Typed::new(node.clone(), data_type, true).named("outer")).expr;
                     ties.push((copy.clone(), node.clone()));
                     copies.insert(used.clone(), copy);
                 }
@@ -227,12 +288,26 @@ impl Resolver<'_> {
             return Ok(None);
         }
         self.group(&mut outer, ties.iter().map(|(copy, _)| copy.clone()).collect(), Vec::new(), false)?;
-        Ok(Some((outer, ties.into_iter().map(|(copy, original)| binary_expr(copy, Operator::IsNotDistinctFrom, original)).collect())))
+        Ok(Some((
+            outer,
+            ties.into_iter()
+                .map(|(copy, original)| binary_expr(copy, Operator::IsNotDistinctFrom, original))
+                .collect(),
+        )))
     }
 
     /// Brings the outer columns that `exprs` use into `relation`. Returns the columns that it gained.
-    pub(super) fn import(&mut self, relation: &mut Relation, exprs: Vec<&mut Expr>, others: &HashSet<String>) -> Result<Vec<Expr>> {
-        let Some((values, ties)) = self.outer_values(exprs, |used| relation.has(used) || others.contains(&used.name))? else { return Ok(Vec::new()) };
+    pub(super) fn import(
+        &mut self,
+        relation: &mut Relation,
+        exprs: Vec<&mut Expr>,
+        others: &HashSet<String>,
+    ) -> Result<Vec<Expr>> {
+        let Some((values, ties)) =
+            self.outer_values(exprs, |used| relation.has(used) || others.contains(&used.name))?
+        else {
+            return Ok(Vec::new());
+        };
         let joined = join_plans(relation.plan()?, values.bare_plan(), JoinType::Inner, None, false)?;
         relation.set_plan(joined);
         relation.correlated.extend(ties);
@@ -245,7 +320,9 @@ impl Resolver<'_> {
         }
         for index in 0..selection.output.len() {
             let output = selection.output[index].clone();
-            let is_outer = |used: &Column| !relation.has(used) && self.visible.outer.as_ref().is_some_and(|outer| outer.has(used));
+            let is_outer = |used: &Column| {
+                !relation.has(used) && self.visible.outer.as_ref().is_some_and(|outer| outer.has(used))
+            };
             if output.value.expr.try_as_col().is_some_and(is_outer) {
                 let (value, name) = self.placeholder(&output.value);
                 selection.definitions.insert(0, (output.value.clone(), name));
@@ -268,9 +345,16 @@ impl Resolver<'_> {
         }
         let (inner, mut conditions) = (relation.clone(), std::mem::take(&mut relation.correlated));
         let pending = relation.pending.iter_mut().map(|pending| &mut Rc::make_mut(pending).0.expr);
-        let values = self.outer_values(conditions.iter_mut().chain(pending).collect(), |used| inner.has(used))?;
+        let values =
+            self.outer_values(conditions.iter_mut().chain(pending).collect(), |used| inner.has(used))?;
         let (values, ties) = values.ok_or_else(|| Error::unsupported("this correlated subquery"))?;
-        relation.set_plan(join_plans(values.bare_plan(), inner.bare_plan(), JoinType::Left, conjunction(conditions), false)?);
+        relation.set_plan(join_plans(
+            values.bare_plan(),
+            inner.bare_plan(),
+            JoinType::Left,
+            conjunction(conditions),
+            false,
+        )?);
         relation.correlated = ties;
         Ok(())
     }
@@ -290,6 +374,7 @@ fn uncorrelated(mut relation: Relation, value: Typed) -> Result<Typed> {
     // With no row the result is null, but DataFusion takes its nullability from the subquery's column.
     let nullable = spillgate_functions::opaque(value.clone()).expr.alias(value.expr.to_string());
     let plan: LogicalPlan = project(relation.plan()?, vec![nullable])?;
-    let subquery = Subquery { subquery: Arc::new(plan), outer_ref_columns: Vec::new(), spans: Default::default() };
+    let subquery =
+        Subquery { subquery: Arc::new(plan), outer_ref_columns: Vec::new(), spans: Default::default() };
     Ok(value.with_expr(Expr::ScalarSubquery(subquery)).maybe_null())
 }

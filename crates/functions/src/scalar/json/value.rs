@@ -20,7 +20,9 @@ pub fn document(text: &str) -> Option<Cow<'_, str>> {
     fn first(text: &str) -> Option<&str> {
         <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text)).ok().map(RawValue::get)
     }
-    let found = first(text).map(Cow::Borrowed).or_else(|| first(&standardized(text)).map(|text| text.to_string().into()))?;
+    let found = first(text)
+        .map(Cow::Borrowed)
+        .or_else(|| first(&standardized(text)).map(|text| text.to_string().into()))?;
     (found.len() < 2 * MAX_DEPTH || depth(&found) <= MAX_DEPTH).then_some(found)
 }
 
@@ -90,15 +92,22 @@ impl<'a> Json<'a> {
 
     pub fn string(self) -> Option<Cow<'a, str>> {
         let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') { serde_json::from_str::<String>(self.0).ok().map(Cow::Owned) } else { Some(inner.into()) }
+        if inner.contains('\\') {
+            serde_json::from_str::<String>(self.0).ok().map(Cow::Owned)
+        } else {
+            Some(inner.into())
+        }
     }
 
     pub fn members(self) -> Option<Vec<(Cow<'a, str>, Self)>> {
-        self.0.starts_with('{').then(|| serde_json::Deserializer::from_str(self.0).deserialize_map(Members).ok())?
+        self.0
+            .starts_with('{')
+            .then(|| serde_json::Deserializer::from_str(self.0).deserialize_map(Members).ok())?
     }
 
     pub fn items(self) -> Option<Vec<Self>> {
-        let items = self.0.starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(self.0).ok())??;
+        let items =
+            self.0.starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(self.0).ok())??;
         Some(items.into_iter().map(|item| Json(item.get())).collect())
     }
 
@@ -131,7 +140,12 @@ impl<'a> Json<'a> {
     }
 }
 
-pub fn write_all<T>(out: &mut String, [open, close]: [char; 2], items: Vec<T>, write: impl Fn(&mut String, T)) {
+pub fn write_all<T>(
+    out: &mut String,
+    [open, close]: [char; 2],
+    items: Vec<T>,
+    write: impl Fn(&mut String, T),
+) {
     out.push(open);
     for (index, item) in items.into_iter().enumerate() {
         out.extend((index > 0).then_some(','));

@@ -1,0 +1,69 @@
+//! Runs DataFusion's simplifier where it cannot change a result.
+//!
+//! It may turn null into false, and may reorder the branches of a `CASE` that guard each other. So it
+//! gets only conditions, in which null and false are alike, and only those with no such branches. That
+//! is where it pays: it moves casts off columns, and takes a join's key out of the arms of an `OR`.
+
+use std::sync::Arc;
+
+use datafusion_common::DFSchema;
+use datafusion_common::tree_node::Transformed;
+use datafusion_expr::simplify::SimplifyContext;
+use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction};
+use datafusion_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator};
+use datafusion_optimizer::simplify_expressions::ExprSimplifier;
+use datafusion_optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
+use super::{DfResult, may_fail};
+use crate::resolver::contains;
+
+#[derive(Debug)]
+pub struct SimplifyConditions;
+
+impl OptimizerRule for SimplifyConditions {
+    fn name(&self) -> &str {
+        "simplify_conditions"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, mut plan: LogicalPlan, _: &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>> {
+        let (condition, schema) = match &mut plan {
+            LogicalPlan::Filter(filter) => (&mut filter.predicate, filter.input.schema().clone()),
+            LogicalPlan::Join(Join { filter: Some(condition), null_aware: false, left, right, .. }) => {
+                (condition, Arc::new(merge_schema(&[left, right])))
+            }
+            _ => return Ok(Transformed::no(plan)),
+        };
+        let simpler = simplified(condition, schema)?;
+        let changed = simpler != *condition;
+        *condition = simpler;
+        Ok(Transformed::new_transformed(plan, changed))
+    }
+}
+
+fn simplified(condition: &Expr, schema: Arc<DFSchema>) -> DfResult<Expr> {
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema).build());
+    let simplify = |conjunct: &Expr| match is_safe(conjunct) && !may_fail(conjunct) {
+        true => simplifier.simplify(conjunct.clone()),
+        false => Ok(conjunct.clone()),
+    };
+    let conjuncts = split_conjunction(condition).into_iter().map(simplify).collect::<DfResult<Vec<_>>>()?;
+    Ok(conjunction(conjuncts).unwrap_or_else(|| condition.clone()))
+}
+
+fn is_safe(condition: &Expr) -> bool {
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And | Operator::Or, right }) => {
+            is_safe(left) && is_safe(right)
+        }
+        test => !contains(test, |node| match node {
+            Expr::BinaryExpr(inner) => matches!(inner.op, Operator::And | Operator::Or),
+            Expr::Literal(value, _) => value.is_null(),
+            Expr::Case(_) => true,
+            _ => false,
+        }),
+    }
+}
