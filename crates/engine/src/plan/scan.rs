@@ -27,7 +27,7 @@ pub(super) const TASKS_PER_SLOT: usize = 4;
 const MIN_TASK_BYTES: usize = MIB;
 /// What opening a file is taken to cost, in bytes read.
 const OPEN_COST: usize = 16 << 10;
-const MIN_PART_ROWS: usize = 1 << 17;
+const MIN_PART_BYTES: usize = 16 * MIB;
 const TEXT_SPLIT_BYTES: usize = 8 * MIB;
 const RANGE_PIECE_ROWS: usize = 1 << 20;
 const MAX_RANGE_PIECES: usize = 1 << 16;
@@ -298,11 +298,12 @@ fn parquet_pieces(
         coding: coding.clone(),
     };
     let columns: Vec<Column> = fields.iter().zip(scan.codings()).map(column).collect();
-    // A row group that is a large part of the table is read in parts, so that every core has work.
-    let fair_rows =
-        (groups.iter().map(|group| group.rows).sum::<usize>() / (slots * TASKS_PER_SLOT)).max(MIN_PART_ROWS);
-    let groups: Vec<RowGroup> =
-        groups.into_iter().flat_map(|group| group.split((group.rows / fair_rows).max(1))).collect();
+    // A row group that is a large part of the table is read in parts, so that every core has work. Each part of
+    // a nested column must decode those before it, so those get fewer.
+    let most_parts = if fields.iter().any(|field| field.data_type().is_nested()) { slots } else { slots * TASKS_PER_SLOT };
+    let part_bytes = (groups.iter().map(|group| group.packed_bytes).sum::<usize>() / most_parts).max(MIN_PART_BYTES);
+    let split = |group: RowGroup| group.split((group.packed_bytes / part_bytes).clamp(1, group.rows));
+    let groups: Vec<RowGroup> = groups.into_iter().flat_map(split).collect();
     let pieces = groups.iter().map(|group| {
         (
             group.file,
