@@ -22,6 +22,9 @@ const CHECK_INTERVAL: usize = 2 * MIB;
 /// How far the RSS can move between two looks: a huge page for each of a few size classes, and new code.
 const MARGIN: usize = 12 * MIB;
 
+/// With less than this for each task, huge pages would leave too much of the budget idle.
+const HUGE_PAGES_FROM: usize = 64 * MIB;
+
 /// `mi_option_purge_delay`. Memory that one stage frees is kept for the next, since faulting it in again is slow.
 const PURGE_DELAY_OPTION: libmimalloc_sys::mi_option_t = 15;
 const PURGE_DELAY_MILLISECONDS: libc::c_long = 10_000;
@@ -47,6 +50,9 @@ thread_local! {
 pub fn enforce(engine: &Arc<Engine>) {
     let budget = engine.budget();
     heap::set_limit(budget.usable());
+    if budget.usable() / budget.slots < HUGE_PAGES_FROM {
+        use_small_pages();
+    }
     // SAFETY: mimalloc reads the option each time it frees a page.
     unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY_OPTION, PURGE_DELAY_MILLISECONDS) };
     // SAFETY: `sysconf` has no preconditions.
