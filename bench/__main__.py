@@ -83,6 +83,7 @@ def argument_parser() -> argparse.ArgumentParser:
     add("--cores", type=count, default=2, help="threads for every engine (default: %(default)s)")
     add("--repeats", type=count, default=3, help="runs of each, interleaved (default: %(default)s)")
     add("--timeout", type=float, default=180, help="seconds allowed for one run (default: %(default)s)")
+    add("--to-disk", action="store_true", help="keep pushing temporary files out of the page cache")
     add(
         "--all-plans",
         action="store_true",
@@ -140,6 +141,7 @@ def main() -> int:
         repeats=args.repeats,
         timeout=args.timeout,
         all_plans=args.all_plans,
+        to_disk=args.to_disk,
         conf=args.conf,
         binary=(args.binary or built_binary()).resolve() if OURS in args.engines else None,
         work=work,

@@ -37,6 +37,7 @@ class Settings:
     repeats: int
     timeout: float
     all_plans: bool
+    to_disk: bool
     conf: list[str]
     binary: Path | None
     work: Path

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.job import ROOT
+from bench.job import ROOT, Settings
 
 POLL_SECONDS = 0.1
 ERROR_CHARS = 300
@@ -29,7 +29,15 @@ class Usage:
     error: str | None = None
 
 
-def temp_bytes(directory: Path, processes: list[psutil.Process]) -> int:
+def evict(path: str) -> None:
+    """Write a file to the disk and drop it from the page cache, so that reading it back costs what it would
+    on a machine with no memory to spare."""
+    with open(path, "rb") as file:
+        os.fdatasync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def temp_bytes(directory: Path, processes: list[psutil.Process], to_disk: bool) -> int:
     """The space that files in `directory` take, counting those that are open but have no name."""
     paths = [os.path.join(parent, name) for parent, _, names in os.walk(directory) for name in names]
     for process in processes:
@@ -41,6 +49,8 @@ def temp_bytes(directory: Path, processes: list[psutil.Process]) -> int:
             if (os.readlink(path) if path.startswith("/proc/") else path).startswith(str(directory)):
                 status = os.stat(path)
                 sizes[status.st_ino] = status.st_blocks * 512
+                if to_disk:
+                    evict(path)
     return sum(sizes.values())
 
 
@@ -49,25 +59,25 @@ def machine_cpu_seconds() -> float:
     return float(times.user + times.nice + times.system)
 
 
-def watch(launcher: subprocess.Popen[bytes], temp: Path, timeout: float, usage: Usage) -> None:
+def watch(launcher: subprocess.Popen[bytes], temp: Path, settings: Settings, usage: Usage) -> None:
     """Poll the launcher's descendants until it ends. Only this sees a JVM that Python started."""
-    deadline, root, cpu = time.monotonic() + timeout, psutil.Process(launcher.pid), {}
+    deadline, root, cpu = time.monotonic() + settings.timeout, psutil.Process(launcher.pid), {}
     while launcher.poll() is None:
         if time.monotonic() > deadline:
-            usage.error = f"timed out after {timeout:g} s"
+            usage.error = f"timed out after {settings.timeout:g} s"
             return
         with contextlib.suppress(psutil.Error):
             tree = root.children(recursive=True)
             usage.peak_rss_bytes = max(
                 usage.peak_rss_bytes, sum(process.memory_info().rss for process in tree)
             )
-            usage.peak_temp_bytes = max(usage.peak_temp_bytes, temp_bytes(temp, tree))
+            usage.peak_temp_bytes = max(usage.peak_temp_bytes, temp_bytes(temp, tree, settings.to_disk))
             cpu.update({process.pid: sum(process.cpu_times()[:2]) for process in tree})
             usage.cpu_seconds = sum(cpu.values())
         time.sleep(POLL_SECONDS)
 
 
-def measure(command: list[str], directory: Path, temp: Path, timeout: float) -> Usage:
+def measure(command: list[str], directory: Path, temp: Path, settings: Settings) -> Usage:
     report, log, usage = directory / "usage", directory / "log", Usage()
     machine_cpu = machine_cpu_seconds()
     with log.open("wb") as output:
@@ -81,7 +91,7 @@ def measure(command: list[str], directory: Path, temp: Path, timeout: float) -> 
             start_new_session=True,
         )
     try:
-        watch(launcher, temp, timeout, usage)
+        watch(launcher, temp, settings, usage)
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(launcher.pid, signal.SIGKILL)  # The launcher's own group, with any JVM.

@@ -50,7 +50,7 @@ def run_job(job: Job, settings: Settings, checker: Checker) -> Run:
     with tempfile.TemporaryDirectory(prefix="run-", dir=settings.work) as directory:
         job = replace(job, directory=directory)
         os.mkdir(job.temp)
-        usage = measure(command(job, settings), Path(directory), Path(job.temp), settings.timeout)
+        usage = measure(command(job, settings), Path(directory), Path(job.temp), settings)
         seconds = float(job.timing.read_text()) if job.timing.exists() else usage.seconds
         files = sorted(
             file for file in Path(job.output).rglob(f"[!._]*.{job.workload.output}") if file.is_file()

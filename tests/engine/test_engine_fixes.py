@@ -65,7 +65,9 @@ def test_a_fix_is_logged_and_explained_and_can_be_turned_off(engine, fix):
     applied = engine.run(query, conf=conf, memory=176)
     assert fix in fixes(applied) and applied.spilled == 0, applied.stderr
     assert_matches_duckdb(engine, applied, twin)
-    explained = engine.rows(f"EXPLAIN {query}", conf=conf | {"spark.spillgate.explain.run": "true"}, memory=176)
+    explained = engine.rows(
+        f"EXPLAIN {query}", conf=conf | {"spark.spillgate.explain.run": "true"}, memory=176
+    )
     assert f"[fix: {fix}]" in explained[0]["plan"]
     without = engine.run(query, conf=conf | off, memory=176)
     assert fix not in fixes(without)
@@ -88,7 +90,9 @@ def test_a_hinted_side_that_is_too_big_is_shuffled_instead(engine):
 def test_a_runtime_filter_keeps_unmatched_rows_out_of_the_shuffle(engine):
     query = JOIN.format(key="even") + " WHERE k.label % 100 = 0"
     filtered = engine.run(query, conf=NO_BROADCAST)
-    plain = engine.run(query, conf=NO_BROADCAST | {"spark.sql.optimizer.runtime.bloomFilter.enabled": "false"})
+    plain = engine.run(
+        query, conf=NO_BROADCAST | {"spark.sql.optimizer.runtime.bloomFilter.enabled": "false"}
+    )
     assert filtered.shuffled < ROWS / 20 and plain.shuffled > ROWS
     assert_matches_duckdb(engine, filtered, query)
 
@@ -134,7 +138,11 @@ CAUSES = {
     "join": ("SELECT x.*, y.b AS other FROM events x JOIN events y ON x.id = y.id", "memory", "Sort"),
     "aggregate": ("SELECT id, a, sum(b) AS s FROM events GROUP BY id, a", "memory", "HashAggregate"),
     "window": ("SELECT *, lead(b) OVER (PARTITION BY even ORDER BY a) AS n FROM events", "memory", "Sort"),
-    "explode": ("SELECT id, x FROM events LATERAL VIEW explode(array(a, b)) AS x ORDER BY x", "memory", "Sort"),
+    "explode": (
+        "SELECT id, x FROM events LATERAL VIEW explode(array(a, b)) AS x ORDER BY x",
+        "memory",
+        "Sort",
+    ),
     "skewed window": ("SELECT *, lead(b) OVER (PARTITION BY hot ORDER BY a) AS n FROM events", "skew", ""),
     "skewed join": (JOIN.format(key="hot"), "skew", "Sort"),
 }

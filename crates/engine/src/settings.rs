@@ -31,6 +31,7 @@ pub const STARTUP_KEYS: &[&str] = &[
 pub(crate) const DEFAULTS: &[(&str, &str)] = &[
     ("spark.memory.fraction", "0.6"),
     ("spark.memory.storageFraction", "0.5"),
+    ("spark.shuffle.compress", "false"),
     ("spark.sql.adaptive.advisoryPartitionSizeInBytes", "67108864b"),
     ("spark.sql.adaptive.coalescePartitions.enabled", "true"),
     ("spark.sql.adaptive.enabled", "true"),
@@ -49,6 +50,7 @@ pub(crate) const DEFAULTS: &[(&str, &str)] = &[
 pub(crate) struct Settings {
     pub adaptive: bool,
     pub shuffle_partitions: usize,
+    pub compress_shuffle: bool,
     pub coalesce: bool,
     pub advisory_bytes: usize,
     pub split_skew: bool,
@@ -73,6 +75,7 @@ impl Default for Settings {
         Self {
             adaptive: true,
             shuffle_partitions: 200,
+            compress_shuffle: false,
             coalesce: true,
             advisory_bytes: 64 * MIB,
             split_skew: true,
@@ -147,6 +150,7 @@ impl Settings {
                 self.shuffle_partitions =
                     setting.parse(&expected, |count| (1..=MAX_PARTITIONS).contains(count))?;
             }
+            "spark.shuffle.compress" => self.compress_shuffle = setting.flag()?,
             "spark.sql.adaptive.coalescePartitions.enabled" => self.coalesce = setting.flag()?,
             "spark.sql.adaptive.advisoryPartitionSizeInBytes" => self.advisory_bytes = setting.size()?.max(1),
             "spark.sql.adaptive.skewJoin.enabled" => self.split_skew = setting.flag()?,

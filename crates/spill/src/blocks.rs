@@ -10,18 +10,32 @@ pub struct Block {
     pub(crate) store: Arc<Store>,
     pub(crate) offset: u64,
     pub(crate) checksum: u32,
+    /// Its size in the store, which is less than `bytes` if it is compressed.
+    pub stored: usize,
     pub bytes: usize,
     pub rows: usize,
 }
 
 impl Block {
     pub(crate) fn read(&self) -> Result<Vec<u8>> {
-        let bytes = self.store.read(self.offset, self.bytes)?;
+        let bytes = self.store.read(self.offset, self.stored)?;
         if crc32fast::hash(&bytes) != self.checksum {
             return Err(self.store.corrupt("a block's checksum does not match"));
         }
-        Ok(bytes)
+        if self.stored == self.bytes {
+            return Ok(bytes);
+        }
+        let rows =
+            lz4_flex::block::decompress(&bytes, self.bytes).ok().filter(|rows| rows.len() == self.bytes);
+        rows.ok_or_else(|| self.store.corrupt("a block does not decompress"))
     }
+}
+
+/// The rows in LZ4, if that is smaller.
+pub(crate) fn compressed(rows: &[u8]) -> Option<Vec<u8>> {
+    let mut smaller = Some(lz4_flex::block::compress(rows)).filter(|smaller| smaller.len() < rows.len())?;
+    smaller.shrink_to_fit();
+    Some(smaller)
 }
 
 /// Emits the rows of `blocks` in order, holding about one batch at a time.
@@ -62,6 +76,7 @@ impl BlockWriter {
                 store: self.store.clone(),
                 offset,
                 checksum,
+                stored: packed.len(),
                 bytes: packed.len(),
                 rows,
             });

@@ -5,12 +5,15 @@
 //! of one that is small enough to process in memory.
 //!
 //! The index is `buckets + 1` little-endian `u32`s, giving the first entry of each bucket, then the entries:
-//! `offset: u64, bytes: u32, rows: u32, checksum: u32`. The reader checks what the index gives it against
+//! `offset: u64, bytes: u32, rows: u32, checksum: u32, stored: u32`. A block is LZ4 if it is stored in fewer
+//! bytes than its rows take. The reader checks what the index gives it against
 //! the totals that the driver measured.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::blocks::compressed;
 use crate::rows::{BucketPages, RowLayout};
 use crate::{Batch, Block, Error, KIB, MIB, Reservation, Result, Store};
 
@@ -18,7 +21,7 @@ use crate::{Batch, Block, Error, KIB, MIB, Reservation, Result, Store};
 const MAX_BUFFER: usize = 32 * MIB;
 const MIN_BUFFER_PER_BUCKET: usize = 8 * KIB;
 const MAX_BLOCK: usize = 256 * KIB;
-const ENTRY_BYTES: usize = 20;
+const ENTRY_BYTES: usize = 24;
 
 struct Entry {
     bucket: u32,
@@ -26,6 +29,7 @@ struct Entry {
     bytes: u32,
     rows: u32,
     checksum: u32,
+    stored: u32,
 }
 
 pub struct ShuffleWriter<'a> {
@@ -34,6 +38,7 @@ pub struct ShuffleWriter<'a> {
     index: Arc<Store>,
     pages: BucketPages,
     buffer_bytes: usize,
+    compress: bool,
     entries: Vec<Entry>,
     memory: Reservation<'a>,
 }
@@ -50,7 +55,20 @@ impl<'a> ShuffleWriter<'a> {
         let buffer_bytes = wanted.min(memory.limit() / 2).max(MIB).max(buckets * MIN_BUFFER_PER_BUCKET / 4);
         let page_bytes = (buffer_bytes / buckets / 4).clamp(KIB, 64 * KIB).next_power_of_two();
         let pages = BucketPages::new(buckets, page_bytes);
-        Self { layout: layout.clone(), data, index, pages, buffer_bytes, entries: Vec::new(), memory }
+        Self {
+            layout: layout.clone(),
+            data,
+            index,
+            pages,
+            buffer_bytes,
+            compress: false,
+            entries: Vec::new(),
+            memory,
+        }
+    }
+
+    pub fn with_compression(self, compress: bool) -> Self {
+        Self { compress, ..self }
     }
 
     /// The most buckets for which a task with `memory` bytes still writes blocks of a useful size.
@@ -75,32 +93,33 @@ impl<'a> ShuffleWriter<'a> {
 
     fn flush(&mut self) -> Result<()> {
         let first_entry = self.entries.len();
-        let mut parts: Vec<&[u8]> = Vec::new();
+        let mut parts: Vec<Cow<[u8]>> = Vec::new();
         let mut offset = 0;
         for (bucket, pages) in self.pages.close() {
             let mut pages = pages.iter().peekable();
             while pages.peek().is_some() {
-                let (mut bytes, mut rows, mut checksum) = (0, 0, crc32fast::Hasher::new());
+                let (first_part, mut bytes, mut rows) = (parts.len(), 0, 0);
                 while let Some(page) =
                     pages.next_if(|page| bytes == 0 || bytes + page.bytes.len() <= MAX_BLOCK)
                 {
-                    checksum.update(&page.bytes);
-                    parts.push(&page.bytes);
+                    parts.push(Cow::Borrowed(&page.bytes));
                     bytes += page.bytes.len();
                     rows += page.rows;
                 }
-                let checksum = checksum.finalize();
-                self.entries.push(Entry {
-                    bucket: bucket as u32,
-                    offset,
-                    bytes: bytes as u32,
-                    rows,
-                    checksum,
-                });
-                offset += bytes as u64;
+                if let Some(smaller) =
+                    self.compress.then(|| compressed(&parts[first_part..].concat())).flatten()
+                {
+                    parts.splice(first_part.., [Cow::Owned(smaller)]);
+                }
+                let mut checksum = crc32fast::Hasher::new();
+                parts[first_part..].iter().for_each(|part| checksum.update(part));
+                let (bucket, bytes, checksum) = (bucket as u32, bytes as u32, checksum.finalize());
+                let stored = parts[first_part..].iter().map(|part| part.len() as u32).sum();
+                self.entries.push(Entry { bucket, offset, bytes, rows, checksum, stored });
+                offset += u64::from(stored);
             }
         }
-        let start = self.data.append(&parts)?;
+        let start = self.data.append(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
         self.entries[first_entry..].iter_mut().for_each(|entry| entry.offset += start);
         self.pages.recycle();
         Ok(())
@@ -116,8 +135,11 @@ impl<'a> ShuffleWriter<'a> {
         }
         for entry in &self.entries {
             index.extend(entry.offset.to_le_bytes());
-            index
-                .extend([entry.bytes, entry.rows, entry.checksum].iter().flat_map(|word| word.to_le_bytes()));
+            index.extend(
+                [entry.bytes, entry.rows, entry.checksum, entry.stored]
+                    .iter()
+                    .flat_map(|word| word.to_le_bytes()),
+            );
             let (bytes, rows) = &mut sizes[entry.bucket as usize];
             *bytes += entry.bytes as usize;
             *rows += entry.rows as usize;
@@ -125,7 +147,8 @@ impl<'a> ShuffleWriter<'a> {
         self.index.append(&[&index])?;
         self.data.seal();
         self.index.seal();
-        Ok(MapOutput { data: self.data, index: self.index, sizes })
+        let stored = self.entries.iter().map(|entry| entry.stored as usize).sum();
+        Ok(MapOutput { data: self.data, index: self.index, sizes, stored })
     }
 }
 
@@ -135,11 +158,13 @@ pub struct MapOutput {
     index: Arc<Store>,
     /// Bytes and rows in each bucket.
     sizes: Vec<(usize, usize)>,
+    stored: usize,
 }
 
 impl MapOutput {
-    pub fn bytes(&self) -> usize {
-        self.sizes.iter().map(|size| size.0).sum()
+    /// The size of the data file.
+    pub fn stored_bytes(&self) -> usize {
+        self.stored
     }
 
     pub fn rows(&self) -> usize {
@@ -216,6 +241,7 @@ impl Shuffle {
                 bytes: word(entry, 8) as usize,
                 rows: word(entry, 12) as usize,
                 checksum: word(entry, 16),
+                stored: word(entry, 20) as usize,
             }));
         }
         let found = blocks.iter().fold((0, 0), |sum, block| (sum.0 + block.bytes, sum.1 + block.rows));

@@ -76,6 +76,7 @@ impl Run<'_> {
             && self.settings.adaptive
             && !self.settings.force_spill;
         let residence = if may_fit { Residence::Memory } else { Residence::Disk };
+        let compress = self.settings.compress_shuffle;
         let summaries = self.stage(input.stage(&node), |context, map| {
             let store = |kind: &str| context.task.store(format!("{name}_{map}_0.{kind}"), residence);
             let mut writer = ShuffleWriter::new(
@@ -84,7 +85,8 @@ impl Run<'_> {
                 store("data"),
                 store("index"),
                 context.task.reservation("the shuffle writer"),
-            );
+            )
+            .with_compression(compress);
             let (mut summary, mut position, mut writing) =
                 (KeySummary::default(), map, std::time::Duration::ZERO);
             input.run(context, map, &mut |batch| {
@@ -105,7 +107,7 @@ impl Run<'_> {
             context.count_rows(&node, output.rows());
             let mut metrics = context.metrics();
             (metrics.shuffle_write_bytes, metrics.shuffle_write_records) =
-                (output.bytes() as u64, output.rows() as u64);
+                (output.stored_bytes() as u64, output.rows() as u64);
             metrics.shuffle_write_time_ns = (writing + started.elapsed()).as_nanos() as u64;
             shuffle.lock().add(map, output);
             Ok(summary)

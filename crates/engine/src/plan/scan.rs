@@ -300,8 +300,10 @@ fn parquet_pieces(
     let columns: Vec<Column> = fields.iter().zip(scan.codings()).map(column).collect();
     // A row group that is a large part of the table is read in parts, so that every core has work. Each part of
     // a nested column must decode those before it, so those get fewer.
-    let most_parts = if fields.iter().any(|field| field.data_type().is_nested()) { slots } else { slots * TASKS_PER_SLOT };
-    let part_bytes = (groups.iter().map(|group| group.packed_bytes).sum::<usize>() / most_parts).max(MIN_PART_BYTES);
+    let most_parts =
+        if fields.iter().any(|field| field.data_type().is_nested()) { slots } else { slots * TASKS_PER_SLOT };
+    let part_bytes =
+        (groups.iter().map(|group| group.packed_bytes).sum::<usize>() / most_parts).max(MIN_PART_BYTES);
     let split = |group: RowGroup| group.split((group.packed_bytes / part_bytes).clamp(1, group.rows));
     let groups: Vec<RowGroup> = groups.into_iter().flat_map(split).collect();
     let pieces = groups.iter().map(|group| {

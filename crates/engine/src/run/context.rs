@@ -60,7 +60,7 @@ impl TaskContext {
         let mut metrics = self.metrics();
         for block in blocks {
             metrics.shuffle_local_blocks += 1;
-            metrics.shuffle_local_bytes += block.bytes as u64;
+            metrics.shuffle_local_bytes += block.stored as u64;
             metrics.shuffle_read_records += block.rows as u64;
         }
     }

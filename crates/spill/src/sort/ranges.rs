@@ -80,7 +80,11 @@ impl RangeBounds {
                 high.iter().zip(low).map(narrow).collect()
             }
             Ordered::Bytes(values) => {
-                let word = |value: &[u8]| match if self.prefix.is_empty() { Some(value) } else { value.strip_prefix(self.prefix.as_slice()) } {
+                let word = |value: &[u8]| match if self.prefix.is_empty() {
+                    Some(value)
+                } else {
+                    value.strip_prefix(self.prefix.as_slice())
+                } {
                     Some(rest) => prefix_word(rest),
                     None if value < self.prefix.as_slice() => 0,
                     None => u64::MAX,

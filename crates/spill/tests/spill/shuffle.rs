@@ -16,7 +16,8 @@ fn shuffle(machine: &Machine, maps: usize, rows: usize) -> Shuffle {
         let task = machine.task(0);
         let store = |kind: &str| task.store(format!("{map}.{kind}"), Residence::Disk);
         let mut writer =
-            ShuffleWriter::new(&layout, BUCKETS, store("data"), store("index"), task.reservation("writer"));
+            ShuffleWriter::new(&layout, BUCKETS, store("data"), store("index"), task.reservation("writer"))
+                .with_compression(map % 2 == 1);
         for ids in (map * rows..(map + 1) * rows).collect::<Vec<_>>().chunks(1000) {
             let numbers = Int64Array::from_iter_values(ids.iter().map(|&id| id as i64));
             let text = StringArray::from_iter_values(ids.iter().map(|id| "x".repeat(id % 40)));
@@ -44,6 +45,8 @@ fn each_map_task_writes_two_files_and_each_bucket_gets_its_rows_in_order() {
     let shuffle = shuffle(&machine, 2, 100_000);
     let names: Vec<_> = machine.files().iter().map(|file| file.file_name().unwrap().to_owned()).collect();
     assert_eq!(names, ["0.data", "0.index", "1.data", "1.index"]);
+    let size = |file: usize| machine.files()[file].metadata().unwrap().len();
+    assert!(size(2) < size(0) / 2, "the second map task compresses");
     for bucket in 0..BUCKETS {
         assert_eq!(
             ids_in(&shuffle, bucket).unwrap(),
@@ -57,7 +60,7 @@ fn each_map_task_writes_two_files_and_each_bucket_gets_its_rows_in_order() {
 #[test]
 fn every_flipped_bit_is_caught() {
     let machine = Machine::new(8 * MIB, 1);
-    let shuffle = shuffle(&machine, 1, 9);
+    let shuffle = shuffle(&machine, 2, 9);
     for file in machine.files() {
         let intact = std::fs::read(&file).unwrap();
         for bit in 0..8 * intact.len() {
