@@ -55,7 +55,7 @@ def text(length: int, seed: int) -> Column:
     return F.rpad(F.hex(F.xxhash64("id", F.lit(seed))), length, F.hex(F.xxhash64("id", F.lit(-seed))))
 
 
-def table(spark: SparkSession, rows: int, splits: int = 10, **columns: Column) -> DataFrame:
+def table(spark: SparkSession, rows: int, splits: int = 10, /, **columns: Column) -> DataFrame:
     return spark.range(0, rows, 1, splits).select(
         "id", *(value.alias(name) for name, value in columns.items())
     )
