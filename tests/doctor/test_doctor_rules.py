@@ -241,3 +241,10 @@ def test_a_hot_key_is_found_inside_a_merged_task(doctor, merged, verdict):
     log = Log({**conf, "spark.default.parallelism": "1"}).query(sorter).write_shuffle(0, shuffle, sizes)
     log.stage(1, [sorting_task((sorter, size)) for size in sizes])
     assert doctor.finding(log)["verdict"] == verdict
+
+
+def test_a_threshold_below_the_real_size_may_still_meet_sparks_estimate(doctor):
+    answer = doctor.what_if(
+        join_log([GIB] * 16, [4 * MIB] * 16), {"spark.sql.autoBroadcastJoinThreshold": "20m"}
+    )
+    assert answer["predictedMemoryBytesSpilled"] > 0 and "estimate" in answer["doubts"][0]

@@ -238,7 +238,7 @@ impl Model<'_> {
                 memory_bytes_spilled: spilled,
                 at_least: spilled,
                 at_most: spilled,
-                doubts: Vec::new(),
+                doubts: self.broadcast_doubt(changes, rewrite).into_iter().map(str::to_owned).collect(),
             };
         }
         let [best, likely, worst] = [Outlook::BEST, Outlook::LIKELY, Outlook::WORST]
@@ -256,20 +256,24 @@ impl Model<'_> {
         {
             doubts.push("Spark refuses to start with a heap under 450 MiB.");
         }
-        if rewrite.broadcast.is_none()
-            && !settings.is_on(Key::Adaptive)
-            && self.broadcast_under(&settings).is_some()
-        {
-            doubts.push(
-                "Without AQE, Spark broadcasts by an estimate of the size, which the log does not hold.",
-            );
-        }
+        doubts.extend(self.broadcast_doubt(changes, rewrite));
         Prediction {
             memory_bytes_spilled: likely,
             at_least: best.min(likely),
             at_most: worst.max(likely),
             doubts: doubts.into_iter().map(str::to_owned).collect(),
         }
+    }
+
+    /// Only AQE goes by a table's real size. Before the query runs, a raised threshold meets an estimate.
+    fn broadcast_doubt(&self, changes: &[Change], rewrite: &Rewrite) -> Option<&'static str> {
+        let settings = self.settings.with(changes);
+        let raised = settings.get(Key::Broadcast) > self.settings.get(Key::Broadcast) && self.is_troubled();
+        let settled = rewrite.broadcast.is_some()
+            || (settings.is_on(Key::Adaptive) && self.broadcast_under(&settings).is_some());
+        (raised && !settled && self.smaller_side().is_some()).then_some(
+            "Spark first decides on a broadcast by an estimate of the size, which the log does not hold.",
+        )
     }
 
     /// The largest task's need over its share.
