@@ -1,7 +1,10 @@
 //! Questions about a plan, which the protocol also uses for `persist` and `unpersist`.
 
+use std::collections::BTreeSet;
+
+use spillgate_engine::input_files;
 use spillgate_sql::ast::{Node, PlanRef};
-use spillgate_sql::{Result, parse_type};
+use spillgate_sql::{Error, Result, parse_type};
 
 use crate::client::Call;
 use crate::convert::{Converter, types};
@@ -19,10 +22,14 @@ pub fn answer(call: &Call, question: Option<Question>) -> Result<Answer> {
             let schema = call.schema(&convert.root(&of.plan)?)?;
             Answer::Schema(SchemaAnswer { schema: types::schema_to_proto(schema.fields())? })
         }
-        Question::Explain(of) => {
-            let query = call.planner().query(&convert.root(&of.plan)?)?;
-            let explain_string = call.session().explain(&query, &call.cancellation).map_err(from_engine)?;
-            Answer::Explain(ExplainAnswer { explain_string })
+        Question::Explain(request) => {
+            Answer::Explain(ExplainAnswer { explain_string: explain(call, &request)? })
+        }
+        Question::InputFiles(of) => {
+            let files = input_files(&call.planner().analyze(&convert.root(&of.plan)?)?.plan);
+            let urls: BTreeSet<_> =
+                files.iter().filter_map(|file| url::Url::from_file_path(file).ok()).collect();
+            Answer::InputFiles(FilesAnswer { files: urls.into_iter().map(String::from).collect() })
         }
         Question::IsLocal(of) => Answer::IsLocal(LocalAnswer { is_local: is_local(&checked(&of.plan)?) }),
         Question::IsStreaming(of) => checked(&of.plan).map(|_| Answer::IsStreaming(Empty {}))?,
@@ -41,6 +48,24 @@ pub fn answer(call: &Call, question: Option<Question>) -> Result<Answer> {
         Question::GetStorageLevel(of) => Answer::GetStorageLevel(StorageAnswer {
             storage_level: call.storage_level(&convert.plan(&of.relation)?),
         }),
+    })
+}
+
+fn explain(call: &Call, request: &Explain) -> Result<String> {
+    let (convert, planner) = (Converter::new(call), call.planner());
+    let plan = convert.root(&request.plan)?;
+    let query = planner.query(&plan)?;
+    let physical = call.session().explain(&query, &call.cancellation).map_err(from_engine)?;
+    Ok(match request.explain_mode {
+        ExplainMode::Codegen => return Err(Error::unsupported("explain(\"codegen\"): it generates no code")),
+        ExplainMode::Cost => return Err(Error::unsupported("explain(\"cost\")")),
+        ExplainMode::Extended => format!(
+            "== Parsed Logical Plan ==\n{}\n== Analyzed Logical Plan ==\n{}\n\n== Optimized Logical Plan ==\n{}\n\n{physical}",
+            convert.outline(),
+            planner.analyze(&plan)?.plan,
+            query.plan
+        ),
+        _ => physical,
     })
 }
 

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use datafusion_expr::TableSource;
 use parking_lot::Mutex;
@@ -18,6 +17,7 @@ use spillgate_sql::{Error, Planner, Result, Views};
 use crate::activity::Activity;
 use crate::error::{from_engine, invalid_plan};
 use crate::operation::Operations;
+use crate::outcome::joined;
 use crate::proto::StorageLevel;
 use crate::recent::Recent;
 use crate::uploads::Uploads;
@@ -153,11 +153,7 @@ impl Call {
 
     /// For results that are known to be small.
     pub fn collect(&self, action: &str, plan: &PlanRef) -> Result<RecordBatch> {
-        let rows = self.run(action, plan)?;
-        Ok(concat_batches(
-            rows.schema(),
-            &rows.batches().collect::<Result<Vec<_>, _>>().map_err(from_engine)?,
-        )?)
+        joined(&self.run(action, plan)?, 0..usize::MAX)
     }
 
     /// Runs `plan` now, and returns a leaf that holds its rows.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
 use arrow::datatypes::Schema;
 use spillgate_engine::{Destination, Rows};
 use spillgate_files::SaveMode;
@@ -14,18 +13,18 @@ use crate::catalog::view_name;
 use crate::client::Call;
 use crate::convert::{Converter, PINNED_TYPE, options, types};
 use crate::error::{from_engine, illegal_argument, invalid_plan};
-use crate::outcome::{Outcome, arrow_stream};
+use crate::outcome::{Outcome, arrow_stream, joined};
 use crate::proto::{self, CommandKind, PlanKind, Relation, RelationKind, ResponseKind};
 
 pub fn execute(call: &Call, plan: &proto::Plan) -> Result<Outcome> {
     let convert = Converter::new(call);
     let Some(PlanKind::Command(command)) = &plan.kind else {
         let plan = convert.root(plan)?;
-        return Ok(Outcome::Rows(Arc::new(match &plan.node {
+        return Ok(Outcome::of_rows(match &plan.node {
             // The text of a `show` is no job of its own.
             Node::Local { batches, .. } if batches.len() == 1 => Rows::of_batch(batches[0].clone()),
             _ => call.run("collect", &plan)?,
-        })));
+        }));
     };
     Ok(Outcome::Reply(match command.kind.as_ref().ok_or_else(|| invalid_plan("The command is empty."))? {
         CommandKind::WriteOperation(request) => write(call, request).map(|()| None)?,
@@ -88,8 +87,7 @@ fn run_statement(call: &Call, statement: &Statement) -> Result<RelationKind> {
             spillgate_engine::Rows::of_batch(RecordBatch::new_empty(Arc::new(Schema::empty())))
         }
     };
-    let batch =
-        concat_batches(rows.schema(), &rows.batches().collect::<Result<Vec<_>, _>>().map_err(from_engine)?)?;
+    let batch = joined(&rows, 0..usize::MAX)?;
     Ok(RelationKind::LocalRelation(Box::new(proto::LocalRelation {
         data: Some(arrow_stream(&batch)?),
         schema: None,

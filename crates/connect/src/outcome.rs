@@ -1,8 +1,10 @@
 //! What an operation ends in, and the responses that carry it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
@@ -15,20 +17,29 @@ use crate::error::from_engine;
 use crate::local::conform;
 use crate::proto::{ArrowBatch, Empty, ExecutePlanResponse, ResponseKind};
 
+/// The client acknowledges each response with a call, so batches smaller than this travel together.
+const SMALL_BATCH_BYTES: usize = 64 << 10;
+
 #[derive(Clone)]
 pub enum Outcome {
-    Rows(Arc<Rows>),
+    /// With the batches that each response carries.
+    Rows(Arc<Rows>, Arc<[Range<usize>]>),
     /// A command's reply, if it has one.
     Reply(Option<ResponseKind>),
 }
 
 impl Outcome {
+    pub fn of_rows(rows: Rows) -> Self {
+        let runs = rows.runs(SMALL_BATCH_BYTES).into();
+        Self::Rows(Arc::new(rows), runs)
+    }
+
     /// The response after the first `received`, or `None` after the last.
     pub fn response(&self, received: usize) -> Result<Option<ExecutePlanResponse>> {
         let only = |kind| ExecutePlanResponse { kind: Some(kind), ..ExecutePlanResponse::default() };
         let count = match self {
             // The client needs a batch even if there are no rows.
-            Self::Rows(rows) => rows.batch_count().max(1),
+            Self::Rows(_, runs) => runs.len().max(1),
             Self::Reply(reply) => reply.iter().len(),
         };
         Ok(match self {
@@ -36,15 +47,20 @@ impl Outcome {
                 (received == count).then(|| only(ResponseKind::ResultComplete(Empty {})))
             }
             Self::Reply(reply) => reply.clone().map(only),
-            Self::Rows(rows) => {
-                let batch = rows.batches_from(received).next().transpose().map_err(from_engine)?;
-                let batch = batch.unwrap_or_else(|| RecordBatch::new_empty(rows.schema().clone()));
+            Self::Rows(rows, runs) => {
+                let batch = joined(rows, runs.get(received).cloned().unwrap_or_default())?;
                 let data = ArrowBatch { row_count: batch.num_rows() as i64, data: arrow_stream(&batch)? };
                 let schema = (received == 0).then(|| schema_to_proto(rows.schema().fields())).transpose()?;
                 Some(ExecutePlanResponse { schema, ..only(ResponseKind::ArrowBatch(data)) })
             }
         })
     }
+}
+
+/// The batches with these numbers, as one.
+pub fn joined(rows: &Rows, numbers: Range<usize>) -> Result<RecordBatch> {
+    let batches = rows.batches_from(numbers.start).take(numbers.len()).collect::<Result<Vec<_>, _>>();
+    Ok(concat_batches(rows.schema(), &batches.map_err(from_engine)?)?)
 }
 
 pub fn arrow_stream(batch: &RecordBatch) -> Result<Bytes> {

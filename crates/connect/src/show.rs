@@ -8,7 +8,8 @@ use spillgate_sql::ast::{Expr, Node, PlanRef};
 
 use crate::client::Call;
 use crate::convert::limit;
-use crate::error::{from_engine, illegal_argument};
+use crate::error::illegal_argument;
+use crate::outcome::joined;
 use crate::{local, proto};
 
 const MIN_WIDTH: usize = 3;
@@ -141,9 +142,11 @@ pub fn tail(call: &Call, input: &PlanRef, wanted: i32) -> Result<Node> {
         usize::try_from(wanted).map_err(|_| illegal_argument("tail needs a count of zero or more."))?;
     let rows = call.run("tail", input)?;
     let (mut batches, mut missing) = (Vec::new(), wanted.min(rows.count()));
-    for number in (0..rows.batch_count()).rev() {
-        let Some(batch) = rows.batches_from(number).next().filter(|_| missing > 0) else { break };
-        let batch = batch.map_err(from_engine)?;
+    for run in rows.runs(0).into_iter().rev() {
+        if missing == 0 {
+            break;
+        }
+        let batch = joined(&rows, run)?;
         let taken = missing.min(batch.num_rows());
         batches.push(batch.slice(batch.num_rows() - taken, taken));
         missing -= taken;

@@ -21,5 +21,5 @@ pub use output::{Destination, Rows, Written};
 pub use run::STACK_BYTES;
 pub use session::{Outcome, Session};
 pub use settings::STARTUP_KEYS;
-pub use sources::chunked_table;
+pub use sources::{chunked_table, input_files};
 pub use spillgate_spill::{Bytes, Cancellation};

@@ -190,7 +190,10 @@ impl Session {
             self.run(Mode::Execute, description, cancellation, |run| run.write(query, destination, &zone))?;
         // As in Spark, a cache never hides what the session has written.
         let directory = spillgate_files::local_path(&destination.path.to_string_lossy())?;
-        self.with_planner(|planner| planner.uncache_where(|table| Table::of(table).reads(&directory)));
+        let stale = |table: &dyn TableSource| {
+            Table::of(table).files().iter().any(|file| file.starts_with(&directory))
+        };
+        self.with_planner(|planner| planner.uncache_where(stale));
         Ok(written)
     }
 

@@ -111,6 +111,11 @@ impl Planner {
         })
     }
 
+    /// Resolves a plan, and leaves it as it was written.
+    pub fn analyze(&self, plan: &PlanRef) -> Result<Query> {
+        self.resolving(|resolver| resolver.query(plan).map(|(plan, schema)| Query { plan, schema }))
+    }
+
     /// Resolves a plan for its user-visible schema alone.
     pub fn schema(&self, plan: &PlanRef) -> Result<SchemaRef> {
         self.resolving(|resolver| resolver.schema(plan))

@@ -13,6 +13,18 @@ pub fn named(name: &str) -> Result<Expr> {
     Ok(Expr::Column { name: parse_name(name)?, plan_id: None, at: None })
 }
 
+/// What `zipWithIndex` adds: each row's place among all rows, from 0.
+fn row_index() -> Expr {
+    let order_by = vec![Expr::call("monotonically_increasing_id", []).ascending()];
+    let spec = Box::new(WindowSpec {
+        order_by,
+        frame: Some(Frame { rows: true, start: Bound::Unbounded, end: Bound::CurrentRow }),
+        ..WindowSpec::default()
+    });
+    let so_far = Expr::Window { function: Box::new(Expr::call("count", [Expr::literal(1)])), spec };
+    Expr::call("-", [so_far, Expr::literal(1_i64)])
+}
+
 impl Converter<'_> {
     pub(super) fn exprs(&self, from: &[proto::Expression]) -> Result<Vec<Expr>> {
         from.iter().map(|expr| self.expr(expr)).collect()
@@ -35,6 +47,9 @@ impl Converter<'_> {
             },
             ExpressionKind::UnresolvedNamedLambdaVariable(variable) => {
                 Expr::column(variable.name_parts.join("."))
+            }
+            ExpressionKind::UnresolvedFunction(call) if call.function_name == "distributed_sequence_id" => {
+                row_index()
             }
             ExpressionKind::UnresolvedFunction(call) => Expr::Call(Call {
                 distinct: call.is_distinct,

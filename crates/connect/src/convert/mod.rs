@@ -10,6 +10,7 @@ mod sources;
 mod statistics;
 pub mod types;
 
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
@@ -27,11 +28,14 @@ pub struct Converter<'a> {
     call: &'a Call,
     /// The DataFrames that subqueries here may name.
     references: Vec<PlanRef>,
+    /// The depth and kind of each relation met, in order.
+    outline: RefCell<Vec<(usize, &'static str)>>,
+    depth: Cell<usize>,
 }
 
 impl<'a> Converter<'a> {
     pub fn new(call: &'a Call) -> Self {
-        Self { call, references: Vec::new() }
+        Self { call, references: Vec::new(), outline: RefCell::default(), depth: Cell::new(0) }
     }
 
     pub fn root(&self, plan: &proto::Plan) -> Result<PlanRef> {
@@ -43,7 +47,16 @@ impl<'a> Converter<'a> {
 
     pub fn plan(&self, from: &proto::Relation) -> Result<PlanRef> {
         let kind = from.kind.as_ref().ok_or_else(|| invalid_plan("A relation is empty."))?;
-        Ok(Arc::new(Plan { node: self.node(kind, from.common.plan_id)?, id: from.common.plan_id }))
+        let depth = self.depth.replace(self.depth.get() + 1);
+        self.outline.borrow_mut().push((depth, kind.name()));
+        let node = self.node(kind, from.common.plan_id)?;
+        self.depth.set(depth);
+        Ok(Arc::new(Plan { node, id: from.common.plan_id }))
+    }
+
+    /// The relations that were converted, as a tree.
+    pub fn outline(&self) -> String {
+        self.outline.borrow().iter().map(|(depth, kind)| format!("{}{kind}\n", "  ".repeat(*depth))).collect()
     }
 
     fn typed(&self, from: &proto::Relation) -> Result<(PlanRef, SchemaRef)> {
@@ -209,6 +222,9 @@ impl<'a> Converter<'a> {
 
     fn sample(&self, sample: &proto::Sample) -> Result<Node> {
         let mut input = self.plan(&sample.input)?;
+        if sample.with_replacement {
+            return self.resample(input, sample.upper_bound - sample.lower_bound, sample.seed);
+        }
         if sample.deterministic_order {
             // The parts of a `randomSplit` are disjoint only if each run draws for the rows in one order.
             let schema = self.call.schema(&input)?;

@@ -88,7 +88,7 @@ impl Converter<'_> {
 
     pub(super) fn with_relations(&self, with: &proto::WithRelations) -> Result<Node> {
         let references = with.references.iter().map(|relation| self.plan(relation));
-        let inner = Converter { call: self.call, references: references.collect::<Result<_>>()? };
+        let inner = Converter { references: references.collect::<Result<_>>()?, ..Converter::new(self.call) };
         let root = inner.plan(&with.root)?;
         if !matches!(with.root.kind, Some(RelationKind::Sql(_))) {
             return Ok(root.node.clone());

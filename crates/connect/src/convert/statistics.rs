@@ -13,6 +13,7 @@ use super::{Converter, as_string, text};
 use crate::error::{illegal_argument, invalid_plan};
 use crate::proto;
 
+const MAX_RESAMPLE: f64 = 500.0;
 const DESCRIBED: [&str; 5] = ["count", "mean", "stddev", "min", "max"];
 const SUMMARISED: [&str; 8] = ["count", "mean", "stddev", "min", "25%", "50%", "75%", "max"];
 
@@ -104,7 +105,11 @@ impl Converter<'_> {
 
     pub(super) fn crosstab(&self, pair: &proto::ColumnPair, id: Option<i64>) -> Result<Node> {
         let input = self.plan(&pair.input)?;
-        let label = |name| Ok::<_, Error>(Expr::call("coalesce", [as_string(named(name)?), text("null")]));
+        let label = |name| {
+            named(name).map(|column| {
+                Expr::call("when", [Expr::call("isnull", [column.clone()]), text("null"), as_string(column)])
+            })
+        };
         let key = label(&pair.col1)?.alias(format!("{}_{}", pair.col1, pair.col2));
         let column = Expr::call("replace", [label(&pair.col2)?, text("`"), text("")]);
         let values = self.pivot_values(&input, &column, id)?;
@@ -179,6 +184,34 @@ impl Converter<'_> {
         let columns = request.cols.iter().map(of_column).collect::<Result<Vec<_>>>()?;
         let joined = columns.into_iter().reduce(|left, right| cross(left.plan(), right.plan()));
         joined.ok_or_else(|| invalid_plan("freqItems needs a column."))
+    }
+
+    /// A sample with replacement: each row is repeated by a draw from the Poisson distribution.
+    pub(super) fn resample(&self, input: PlanRef, mean: f64, seed: Option<i64>) -> Result<Node> {
+        if !(0.0..=MAX_RESAMPLE).contains(&mean) {
+            return Err(illegal_argument(format!(
+                "The fraction must be from 0 to {MAX_RESAMPLE}, not {mean}."
+            )));
+        }
+        let width = self.call.schema(&input)?.fields().len();
+        let with = |input, last: Option<Expr>| Node::Project {
+            input,
+            items: (0..width).map(Expr::Ordinal).chain(last).collect(),
+        };
+        let (mut branches, mut chance, mut so_far, mut copies) = (Vec::new(), (-mean).exp(), 0.0, 0);
+        while f64::from(copies) <= mean || chance > f64::EPSILON {
+            so_far += chance;
+            branches.extend([
+                Expr::call("<", [Expr::Ordinal(width), Expr::literal(so_far)]),
+                Expr::literal(copies),
+            ]);
+            copies += 1;
+            chance *= mean / f64::from(copies);
+        }
+        let copies = Expr::call("when", branches.into_iter().chain([Expr::literal(copies)]));
+        let drawn = with(input, Some(Expr::call("rand", seed.map(Expr::literal)))).plan();
+        let repeated = Expr::call("explode", [Expr::call("array_repeat", [Expr::literal(true), copies])]);
+        Ok(with(with(drawn, Some(repeated)).plan(), None))
     }
 
     pub(super) fn sample_by(&self, sample: &proto::SampleBy) -> Result<Node> {

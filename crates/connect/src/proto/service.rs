@@ -73,27 +73,28 @@ messages! {
     AnalyzePlanRequest { 1 session_id: String, 17 client_observed_server_side_session_id: Option<String> }
     oneof kind: Question {
         4 Schema(OfPlan), 5 Explain(Explain), 7 IsLocal(OfPlan), 8 IsStreaming(OfPlan),
+        9 InputFiles(OfPlan),
         10 SparkVersion(Empty), 11 DdlParse(DdlString), 14 Persist(Persist),
         15 Unpersist(Unpersist), 16 GetStorageLevel(OfRelation),
     } skip { 2 user_context, 3 client_type } refuse {
         6 tree_string => "treeString from JVM clients",
-        9 input_files => "inputFiles",
         12 same_semantics | 13 semantic_hash => "sameSemantics and semanticHash",
         18 json_to_ddl => "toDDL",
     };
     OfPlan { 1 plan: Plan };
-    Explain { 1 plan: Plan } skip { 2 explain_mode };
+    Explain { 1 plan: Plan, 2 explain_mode: ExplainMode };
     DdlString { 1 ddl_string: String };
     Persist { 1 relation: Relation, 2 storage_level: Option<StorageLevel> };
     Unpersist { 1 relation: Relation } skip { 2 blocking };
     AnalyzePlanResponse { 1 session_id: String, 15 server_side_session_id: String } oneof kind: Answer {
         2 Schema(SchemaAnswer), 3 Explain(ExplainAnswer), 5 IsLocal(LocalAnswer),
-        6 IsStreaming(Empty), 8 SparkVersion(VersionAnswer), 9 DdlParse(ParseAnswer),
+        6 IsStreaming(Empty), 7 InputFiles(FilesAnswer), 8 SparkVersion(VersionAnswer), 9 DdlParse(ParseAnswer),
         12 Persist(Empty), 13 Unpersist(Empty), 14 GetStorageLevel(StorageAnswer),
     };
     SchemaAnswer { 1 schema: DataType };
     ExplainAnswer { 1 explain_string: String };
     LocalAnswer { 1 is_local: bool };
+    FilesAnswer { 1 files: Vec<String> };
     VersionAnswer { 1 version: String };
     ParseAnswer { 1 parsed: DataType };
     StorageAnswer { 1 storage_level: StorageLevel };
@@ -131,5 +132,6 @@ messages! {
 
 enums! {
     SaveMode { 0 Unspecified, 1 Append, 2 Overwrite, 3 ErrorIfExists, 4 Ignore };
+    ExplainMode { 0 Unspecified, 1 Simple, 2 Extended, 3 Codegen, 4 Cost, 5 Formatted };
     InterruptType { 0 Unspecified, 1 All, 2 Tag, 3 OperationId };
 }

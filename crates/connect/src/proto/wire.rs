@@ -260,6 +260,13 @@ macro_rules! messages {
         $(
             #[derive(Debug, Clone)]
             pub enum $enum { $($variant($variant_type)),* }
+
+            impl $enum {
+                #[allow(dead_code)]
+                pub fn name(&self) -> &'static str {
+                    match self { $(Self::$variant(_) => stringify!($variant)),* }
+                }
+            }
         )?
 
         #[allow(unused_variables, unused_imports)]

@@ -101,9 +101,10 @@ impl Run<'_> {
             .take("partitionOverwriteMode")
             .map(|mode| Setting("partitionOverwriteMode", &mode).is_dynamic());
         let dynamic = dynamic.transpose().in_task()?.unwrap_or(self.settings.dynamic_overwrite);
-        if dynamic && destination.mode == SaveMode::Overwrite && !keys.is_empty() {
-            return Err(Error::Unsupported("partitionOverwriteMode=dynamic".to_owned()));
-        }
+        let mode = match destination.mode {
+            SaveMode::Overwrite if dynamic && !keys.is_empty() => SaveMode::OverwritePartitions,
+            mode => mode,
+        };
         // Options are checked before any work is done. The Parquet format waits for the columns' codings.
         let (mut codec, mut text) = (self.settings.codec, None);
         if destination.format == Format::Parquet {
@@ -117,7 +118,7 @@ impl Run<'_> {
             let sink = if destination.lossless_text { TextSink::lossless } else { TextSink::new };
             text = Some(sink(destination.format, options, &schema).in_task()?);
         }
-        let Some(output) = Output::begin(&destination.path, destination.mode).in_task()? else {
+        let Some(output) = Output::begin(&destination.path, mode).in_task()? else {
             return Ok(None);
         };
 

@@ -1,5 +1,6 @@
 //! A query's rows, kept as blocks until they are read.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -10,7 +11,7 @@ use spillgate_events::CacheSpec;
 use spillgate_spill::rows::{RowBuffer, RowLayout};
 use spillgate_spill::{Batch, Block, BlockWriter, Residence, Result, Store};
 
-use crate::plan::{Column, Relation};
+use crate::plan::{Column, Relation, runs_up_to};
 use crate::run::Run;
 
 pub(crate) struct Stored {
@@ -73,10 +74,11 @@ impl Rows {
         }
     }
 
-    pub fn batch_count(&self) -> usize {
+    /// The numbers of the batches, in runs of one batch or of several that pack into `bytes` together.
+    pub fn runs(&self, bytes: usize) -> Vec<Range<usize>> {
         match &self.contents {
-            Contents::Stored(stored) => stored.blocks().count(),
-            Contents::Batch(_) => 1,
+            Contents::Stored(stored) => runs_up_to(stored.blocks().map(|block| block.bytes), bytes),
+            Contents::Batch(_) => runs_up_to([0], bytes),
         }
     }
 

@@ -58,7 +58,10 @@ impl Run<'_> {
                     .iter()
                     .map(|batch| Batch::new(batch.columns().to_vec(), batch.num_rows()).select(&projection))
                     .collect();
-                self.in_memory(&names, columns(), batches)
+                match batches.as_slice() {
+                    [batch] if batch.rows > 1 => self.in_slices(&names, columns(), batch),
+                    _ => self.in_memory(&names, columns(), batches),
+                }
             }
             Table::Chunks { rows, count, load, .. } => {
                 let (columns, rows, load) = (columns(), rows / count, load.clone());
@@ -224,6 +227,16 @@ impl Run<'_> {
             partitions,
             move |_, piece, emit| batches[piece].emit_in_slices(emit),
         )
+    }
+
+    /// Cuts local rows as Spark does, so that a seeded sample of them draws the same rows.
+    fn in_slices(&self, names: &str, columns: Vec<Column>, batch: &Batch) -> Relation {
+        let count = self.slots().min(batch.rows);
+        let edge = |slice: usize| slice * batch.rows / count;
+        let slices = (0..count).map(|slice| batch.slice(edge(slice)..edge(slice + 1)));
+        let mut relation = self.in_memory(names, columns, slices.collect());
+        relation.partitions = each_alone(count);
+        relation
     }
 
     /// Its partitions hold the same rows as Spark's.

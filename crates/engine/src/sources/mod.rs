@@ -4,7 +4,7 @@ mod cache;
 mod files;
 
 use std::any::Any;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -52,20 +52,12 @@ impl Table {
         (source as &dyn Any).downcast_ref().expect("every source comes from the catalog")
     }
 
-    /// Whether its rows come from any file under `directory`.
-    pub fn reads(&self, directory: &Path) -> bool {
+    /// The files that its rows come from.
+    pub fn files(&self) -> Vec<PathBuf> {
         match self {
-            Self::Files(files) => files.listing.files.iter().any(|file| file.path.starts_with(directory)),
-            Self::Cached(cached) => {
-                let found = cached.plan.apply_with_subqueries(|plan| match plan {
-                    LogicalPlan::TableScan(scan) if Self::of(scan.source.as_ref()).reads(directory) => {
-                        Ok(TreeNodeRecursion::Stop)
-                    }
-                    _ => Ok(TreeNodeRecursion::Continue),
-                });
-                found.is_ok_and(|found| found == TreeNodeRecursion::Stop)
-            }
-            _ => false,
+            Self::Files(files) => files.listing.files.iter().map(|file| file.path.clone()).collect(),
+            Self::Cached(cached) => input_files(&cached.plan),
+            _ => Vec::new(),
         }
     }
 
@@ -77,6 +69,18 @@ impl Table {
             Self::Cached(cached) => cached.rows(),
         }
     }
+}
+
+/// The files of every table that `plan` scans.
+pub fn input_files(plan: &LogicalPlan) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    _ = plan.apply_with_subqueries(|plan| {
+        if let LogicalPlan::TableScan(scan) = plan {
+            files.extend(Table::of(scan.source.as_ref()).files());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    files
 }
 
 impl TableSource for Table {

@@ -37,6 +37,8 @@ pub enum SaveMode {
     #[default]
     Error,
     Overwrite,
+    /// Replaces the partition directories that get new files, and keeps the others.
+    OverwritePartitions,
     Append,
     Ignore,
 }
@@ -121,7 +123,7 @@ impl Output {
             Err(cause) if is_taken(cause.kind()) => match self.mode {
                 SaveMode::Error => return Err(Error::OutputExists(self.target)),
                 SaveMode::Ignore => return Ok(()),
-                SaveMode::Overwrite | SaveMode::Append => self.replace(&data)?,
+                _ => self.replace(&data)?,
             },
             Err(cause) => return Err(cause).context("commit", &self.target),
         }
@@ -135,9 +137,12 @@ impl Output {
             }
         };
         guard::check_replaceable(&self.target, self.mode)?;
-        if self.mode == SaveMode::Append {
-            let mut directories = BTreeSet::new();
-            link_tree(&self.target, data, &mut directories)?;
+        if self.mode != SaveMode::Overwrite {
+            let (mut directories, mut replaced) = (BTreeSet::new(), BTreeSet::new());
+            if self.mode == SaveMode::OverwritePartitions {
+                replaced.extend(self.parts.lock().keys().map(|(directory, _)| directory.clone()));
+            }
+            link_tree(&self.target, data, &replaced, &mut directories)?;
             sync_all(directories)?;
         }
         exchange(data, &self.target).context("commit", &self.target)
@@ -185,13 +190,22 @@ fn sync_all(paths: BTreeSet<PathBuf>) -> Result<()> {
     map_runs(&Vec::from_iter(paths), SYNC_THREADS, |run| run.iter().try_for_each(sync)).map(drop)
 }
 
-/// Gives every file under `old` a second name under `new`, and collects the directories changed.
-fn link_tree(old: &Path, new: &Path, directories: &mut BTreeSet<PathBuf>) -> Result<()> {
+/// Gives every file under `old` a second name under `new`, except in the `replaced` directories,
+/// and collects the directories changed.
+fn link_tree(
+    old: &Path,
+    new: &Path,
+    replaced: &BTreeSet<PathBuf>,
+    directories: &mut BTreeSet<PathBuf>,
+) -> Result<()> {
+    if replaced.contains(new) {
+        return Ok(());
+    }
     fs::create_dir_all(new).context("create", new)?;
     for name in names_in(old)? {
         let (from, to) = (old.join(&name), new.join(&name));
         if from.symlink_metadata().context("read", &from)?.is_dir() {
-            link_tree(&from, &to, directories)?;
+            link_tree(&from, &to, replaced, directories)?;
         } else if name != SUCCESS || !to.exists() {
             fs::hard_link(&from, &to).context("keep", &from)?;
         }

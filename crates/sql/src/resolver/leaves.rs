@@ -64,7 +64,12 @@ impl Resolver<'_> {
             .first()
             .and_then(|path| path.trim_end_matches('/').rsplit('/').next())
             .filter(|file| !file.is_empty());
-        self.scan(file.unwrap_or("files"), self.planner.sources.open(read)?)
+        let mut relation = self.scan(file.unwrap_or("files"), self.planner.sources.open(read)?)?;
+        // As in Spark, whatever the files say: another may join them that has nulls.
+        for column in &mut relation.columns {
+            *column = column.with_value(column.value.clone().maybe_null());
+        }
+        Ok(relation)
     }
 
     pub(super) fn local(&mut self, schema: &Schema, batches: &[RecordBatch]) -> Result<Relation> {
