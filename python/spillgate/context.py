@@ -48,7 +48,7 @@ class SparkContext:
         """Accepted for scripts that quieten Spark: spillgate has no log to quieten."""
 
     def setJobDescription(self, value: str | None) -> None:
-        """Names this session's next jobs in the UI and the event log."""
+        """Names this session's next queries in the UI and the event log."""
         if value is None:
             self._session.conf.unset("spark.job.description")
         else:

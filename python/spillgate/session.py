@@ -8,33 +8,19 @@ from functools import cached_property
 from typing import Any, Self, cast
 
 from pyspark import SparkConf
-from pyspark.sql.connect import proto
 from pyspark.sql.connect.client import DefaultChannelBuilder
-from pyspark.sql.connect.dataframe import DataFrame
-from pyspark.sql.connect.plan import CachedRelation, LogicalPlan
-from pyspark.sql.connect.readwriter import DataFrameReader
 from pyspark.sql.connect.session import SparkSession as ConnectSession
 from pyspark.sql.session import classproperty
 
 from spillgate.context import SparkContext
 from spillgate.findings import Findings
+from spillgate.readwriter import DataFrameReader
 from spillgate.server import RetryWhileAlive, Server
 
 # The client recurses once or twice for each step of a DataFrame, and the server takes 3,000 steps.
 RECURSION_LIMIT = 20_000
 # Where all of PySpark is installed, this sends `pyspark.sql.functions` to Connect, not to a JVM.
 CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"
-
-
-class EagerReader(DataFrameReader):
-    """Opens its source at once, as classic PySpark does: a missing path raises from `read`."""
-
-    def _df(self, plan: LogicalPlan) -> DataFrame:
-        client = self._client.client
-        command = proto.Command()
-        command.sql_command.input.CopyFrom(plan.plan(client))
-        _, properties, _ = client.execute_command(command)
-        return DataFrame(CachedRelation(properties["sql_command_result"]), self._client)
 
 
 class SessionBuilder(ConnectSession.Builder):
@@ -97,7 +83,7 @@ class SparkSession(ConnectSession):
 
     @property
     def read(self) -> DataFrameReader:
-        return EagerReader(self)
+        return DataFrameReader(self)
 
     def doctor(self) -> Findings:
         """What the doctor finds in the jobs that this application has run so far."""
