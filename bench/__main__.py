@@ -5,6 +5,7 @@ examples:
   python3 -m bench all --report results              everything, into results.md and results.json
   python3 -m bench orders sort --engines spillgate,duckdb,sail,spark
   python3 -m bench orders --rows 1000000 --repeats 5
+  python3 -m bench core --engines spillgate,pyspark  the command line beside the same engine through PySpark
   python3 -m bench tpch --scale 10 --engines spillgate,duckdb
   python3 -m bench core --engines spillgate --budgets 256m,8g
   python3 -m bench core --engines spillgate --sweep --repeats 1
@@ -124,7 +125,7 @@ def main() -> int:
         parser.error(f"no workload or suite is called {unknown[0]!r}; --help lists them")
     work = args.work.resolve()
     if args.python is None:
-        python = environments.prepare(work, "spark" if "spark" in args.engines else "peers")
+        python = environments.prepare(work, "spark" if {"spark", "pyspark"} & set(args.engines) else "peers")
         os.execv(python, [str(python), "-m", "bench", *sys.argv[1:], "--python", str(python)])
     if args.python.absolute().parent != Path(sys.executable).parent:
         os.execv(args.python, [args.python, "-m", "bench", *sys.argv[1:]])
@@ -147,6 +148,8 @@ def main() -> int:
         work=work,
         data=(args.data or work / "data").resolve(),
     )
+    if settings.binary is not None:
+        os.environ["SPILLGATE_BIN"] = str(settings.binary)
     runs: list[runner.Run] = []
     for workload in select(args.workloads):
         runs += runner.run_workload(workload, settings)

@@ -103,7 +103,7 @@ class Checker:
 
     def partition_problem(self, job: Job, files: list[Path]) -> str | None:
         """Each partition of the orders job is sorted, and holds just the customers that belong in it."""
-        hashes = job.plan == "native" and job.engine in (OURS, "spark")
+        hashes = job.plan == "native" and job.engine in (OURS, "pyspark", "spark")
         partitions = defaultdict(list)
         for file in files:
             pattern = r"part-(\d+)" if hashes or job.plan == "passes" else r"part=(\d+)"

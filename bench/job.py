@@ -16,6 +16,8 @@ ROW_GROUP_ROWS = 122_880
 # Where no verb hashes, the partition is PARTITION_SQL.
 ENGINES = {
     OURS: ("native",),
+    # The same engine, through its PySpark session.
+    "pyspark": ("native",),
     "duckdb": ("passes", "native"),
     "polars": ("passes", "split"),
     "datafusion": ("split", "passes"),

@@ -87,7 +87,7 @@ def measure(command: list[str], directory: Path, temp: Path, settings: Settings)
             stdout=output,
             stderr=output,
             cwd=directory,
-            env={**os.environ, "PYTHONPATH": str(ROOT)},
+            env={**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT / 'python'}"},
             start_new_session=True,
         )
     try:

@@ -94,7 +94,7 @@ def comparison(results: list[Result], settings: Settings) -> str:
             )
 
     def row(name: str, cells: dict[str, str], seconds: dict[str, float]) -> list[str]:
-        peers = [time for engine, time in seconds.items() if engine != OURS]
+        peers = [time for engine, time in seconds.items() if engine not in (OURS, "pyspark")]
         ratio = f"{min(peers) / seconds[OURS]:.2f}x" if peers and OURS in seconds else ""
         return [name, *(cells.get(engine, "incomplete") for engine in settings.engines), ratio]
 
