@@ -1,0 +1,10 @@
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+
+
+@dataclass
+class InOrder:
+    """A result whose row order is part of the answer."""
+
+    frame: DataFrame
