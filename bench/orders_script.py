@@ -75,9 +75,7 @@ def main() -> int:
                 print(f"{engine}, {seconds:.2f} s:\n{printed}")
         ours, theirs = (statistics.median(each) for each in times.values())
         same = same_files(work / "spillgate0", work / "spark0")
-        print(
-            f"median {ours:.2f} s against {theirs:.2f} s: {theirs / ours:.1f}x; same rows in the same files: {same}"
-        )
+        print(f"median {ours:.2f} s against {theirs:.2f} s: {theirs / ours:.1f}x; same files: {same}")
         return 0 if same else 1
 
 

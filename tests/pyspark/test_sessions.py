@@ -143,7 +143,8 @@ def test_interrupt_by_tag(spark):
 PRIVATE = f"""
 import sys
 from spillgate import SparkSession
-spark = SparkSession.builder.config("spark.local.dir", sys.argv[1]).config("spark.driver.memory", "256m").getOrCreate()
+builder = SparkSession.builder.config("spark.local.dir", sys.argv[1])
+spark = builder.config("spark.driver.memory", "256m").getOrCreate()
 print(spark._server.pid)
 try:
     spark.sql({ENDLESS!r}).collect()

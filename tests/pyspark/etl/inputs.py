@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 START = datetime(2024, 2, 20, tzinfo=UTC)
+PAGES = ["home", "p/3", "p/11", "cart"]
 NAMES = ["Ada Okafor", " bo  chen", "CÉLINE Roy", "Dev O'Neil", "Eve, Jr.", "Femi Ade ", "山田 花子"]
 
 
@@ -59,7 +60,7 @@ def events(draw):
                 "%Y-%m-%d %H:%M:%S"
             ),
             "type": draw.choice(["view", "view", "view", "cart", "buy"]),
-            "url": f"https://shop.example/{draw.choice(['home', 'p/3', 'p/11', 'cart'])}?ref={draw.choice('xyz')}",
+            "url": f"https://shop.example/{draw.choice(PAGES)}?ref={draw.choice('xyz')}",
             "device": {
                 "os": draw.choice(["ios", "linux", None]),
                 "screen": {"width": draw.choice([390, 1920])},
