@@ -7,6 +7,7 @@ mod compute;
 mod estimate;
 mod guard;
 mod join_order;
+mod limit;
 mod narrow;
 mod simplify;
 
@@ -23,7 +24,6 @@ use datafusion_optimizer::eliminate_outer_join::EliminateOuterJoin;
 use datafusion_optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion_optimizer::optimize_projections::OptimizeProjections;
 use datafusion_optimizer::push_down_filter::PushDownFilter;
-use datafusion_optimizer::push_down_limit::PushDownLimit;
 use datafusion_optimizer::{Optimizer, OptimizerContext, OptimizerRule};
 pub(crate) use guard::may_fail;
 
@@ -40,7 +40,7 @@ pub(crate) fn optimize(plan: LogicalPlan, sources: &dyn Sources) -> Result<Logic
         Arc::new(EliminateCrossJoin::new()),
         Arc::new(EliminateLimit::new()),
         Arc::new(EliminateOuterJoin::new()),
-        Arc::new(PushDownLimit::new()),
+        Arc::new(limit::PushLimits),
         Arc::new(PushDownFilter::new()),
     ];
     let pruning: Vec<Rule> =
