@@ -16,6 +16,17 @@ use crate::error::{from_engine, illegal_argument, invalid_plan};
 use crate::outcome::{Outcome, arrow_stream, joined};
 use crate::proto::{self, CommandKind, PlanKind, Relation, RelationKind, ResponseKind};
 
+/// Whether a plan is a query or a write, and not a matter of names alone.
+pub fn runs_tasks(plan: &proto::Plan) -> bool {
+    match &plan.kind {
+        Some(PlanKind::Command(command)) => {
+            matches!(command.kind, Some(CommandKind::WriteOperation(_) | CommandKind::CheckpointCommand(_)))
+        }
+        Some(PlanKind::Root(relation)) => !matches!(relation.kind, Some(RelationKind::Catalog(_))),
+        None => false,
+    }
+}
+
 pub fn execute(call: &Call, plan: &proto::Plan) -> Result<Outcome> {
     let convert = Converter::new(call);
     let Some(PlanKind::Command(command)) = &plan.kind else {

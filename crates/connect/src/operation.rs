@@ -5,13 +5,16 @@
 //! is served from where it stopped with nothing kept for it.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::OptionFuture;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use spillgate_engine::Cancellation;
 use spillgate_sql::{Error, Result};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::activity::{Activity, Hold};
 use crate::client::Client;
@@ -20,6 +23,7 @@ use crate::outcome::Outcome;
 use crate::proto::{ExecutePlanResponse, ResponseKind};
 
 const MAX_OPEN_OPERATIONS: usize = 256;
+const CANCELLATION_POLL: Duration = Duration::from_millis(50);
 
 pub struct Operation {
     pub id: String,
@@ -55,9 +59,31 @@ impl Operation {
         self.cancellation.check().is_err()
     }
 
-    pub fn start(self: &Arc<Self>, work: impl FnOnce() -> Result<Outcome> + Send + 'static) {
+    /// Does `work` on another thread: with a `queue`, once it has a place there.
+    pub fn start(
+        self: &Arc<Self>,
+        queue: Option<Arc<Semaphore>>,
+        work: impl FnOnce() -> Result<Outcome> + Send + 'static,
+    ) {
         let operation = self.clone();
-        tokio::spawn(async move { operation.outcome.send_replace(Some(blocking(work).await)) });
+        tokio::spawn(async move {
+            let outcome = async {
+                let _place =
+                    OptionFuture::from(queue.map(|queue| operation.wait_in(queue))).await.transpose()?;
+                blocking(work).await
+            };
+            operation.outcome.send_replace(Some(outcome.await));
+        });
+    }
+
+    async fn wait_in(&self, queue: Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
+        let mut place = pin!(queue.acquire_owned());
+        while !self.is_cancelled() {
+            if let Ok(place) = tokio::time::timeout(CANCELLATION_POLL, &mut place).await {
+                return place.map_err(|_| cancelled());
+            }
+        }
+        Err(cancelled())
     }
 
     /// The responses after the first `received`.

@@ -8,6 +8,7 @@ use futures::stream::{BoxStream, TryStreamExt};
 use parking_lot::Mutex;
 use spillgate_engine::{Cancellation, Engine};
 use spillgate_sql::{Error, Result};
+use tokio::sync::Semaphore;
 
 use crate::client::{Call, Client};
 use crate::error::blocking;
@@ -16,6 +17,8 @@ use crate::proto::*;
 use crate::{Application, analyze, execute};
 
 const MAX_CLIENTS: usize = 1_000;
+/// A running query has threads, plans and samples outside the pool, so the others wait their turn with none.
+const QUERIES_PER_SLOT: usize = 2;
 
 /// How long an operation outlives its stream, so that its client can reattach.
 const REATTACH_WITHIN: Duration = Duration::from_secs(30);
@@ -24,6 +27,7 @@ pub struct Service {
     pub token: String,
     engine: Arc<Engine>,
     application: Arc<Application>,
+    queries: Arc<Semaphore>,
     clients: Mutex<HashMap<String, Arc<Client>>>,
 }
 
@@ -42,6 +46,7 @@ impl Service {
     pub fn new(engine: Arc<Engine>, application: Application) -> Self {
         Self {
             token: uuid::Uuid::new_v4().simple().to_string(),
+            queries: Arc::new(Semaphore::new(QUERIES_PER_SLOT * engine.budget().slots)),
             engine,
             application: Arc::new(application),
             clients: Mutex::default(),
@@ -98,7 +103,8 @@ impl Service {
         let reattachable = request.request_options.iter().any(|option| option.reattach_options.reattachable);
         let operation = client.operations.add(Operation::new(id, request.tags, reattachable))?;
         let call = Call { client: client.clone(), cancellation: operation.cancellation.clone() };
-        operation.start(move || execute::execute(&call, &request.plan));
+        let queue = execute::runs_tasks(&request.plan).then(|| self.queries.clone());
+        operation.start(queue, move || execute::execute(&call, &request.plan));
         Ok(operation.responses(client, 0))
     }
 
