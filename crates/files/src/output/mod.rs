@@ -144,6 +144,8 @@ impl Output {
             }
             link_tree(&self.target, data, &replaced, &mut directories)?;
             sync_all(directories)?;
+        } else if self.target.is_dir() {
+            copy_permissions(&self.target, data)?;
         }
         exchange(data, &self.target).context("commit", &self.target)
     }
@@ -210,7 +212,11 @@ fn link_tree(
             fs::hard_link(&from, &to).context("keep", &from)?;
         }
     }
-    fs::metadata(old).and_then(|old| fs::set_permissions(new, old.permissions())).context("keep", old)?;
     directories.insert(new.to_owned());
-    Ok(())
+    copy_permissions(old, new)
+}
+
+/// A private output stays private when it is replaced.
+fn copy_permissions(old: &Path, new: &Path) -> Result<()> {
+    fs::metadata(old).and_then(|old| fs::set_permissions(new, old.permissions())).context("keep", old)
 }

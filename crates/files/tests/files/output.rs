@@ -1,4 +1,5 @@
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
 use spillgate_files::SaveMode::{Append, Error, Ignore, Overwrite};
@@ -92,13 +93,15 @@ fn only_a_data_set_is_overwritten() {
 }
 
 #[test]
-fn overwriting_through_a_link_keeps_the_link() {
+fn overwriting_keeps_a_link_and_the_permissions() {
     let directory = TempDir::new().unwrap();
     let (real, link) = (directory.path().join("real"), directory.path().join("link"));
     staged(&real, Error, "old").commit().unwrap();
     std::os::unix::fs::symlink(&real, &link).unwrap();
+    fs::set_permissions(&real, fs::Permissions::from_mode(0o700)).unwrap();
     staged(&link, Overwrite, "new").commit().unwrap();
     assert!(link.is_symlink());
+    assert_eq!(fs::metadata(&real).unwrap().permissions().mode() & 0o777, 0o700);
     assert_eq!(contents(&real), ["new", "new"]);
 }
 
