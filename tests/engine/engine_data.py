@@ -211,7 +211,8 @@ def by_value(value):
     if isinstance(value, dict | list | tuple):
         return [by_value(item) for item in (value.values() if isinstance(value, dict) else value)]
     if isinstance(value, float | Decimal):
-        number = round(float(value), 6)
+        # The nudge keeps short decimals off the tie between two roundings.
+        number = round(float(value) + 1.2345e-8, 6)
         return int(number) if number.is_integer() else number
     return value
 

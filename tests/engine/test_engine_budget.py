@@ -1,5 +1,8 @@
 """Work several times the budget, and the shapes of other engines' bug reports."""
 
+import json
+import subprocess
+
 import duckdb
 import pyarrow.parquet as pq
 import pytest
@@ -94,6 +97,28 @@ QUERIES = {
 @pytest.mark.parametrize("name", QUERIES)
 def test_an_operator_on_several_times_the_budget(large, name):
     assert_same_rows(large, large.run(QUERIES[name], memory=BUDGET), QUERIES[name])
+
+
+CAUSES = {
+    "shuffle": ("SELECT /*+ REPARTITION(2, k) */ * FROM t SORT BY k", "memory"),
+    "sort": ("SELECT * FROM t ORDER BY k", "memory"),
+    "join": (QUERIES["join"], "memory"),
+    "aggregate": (QUERIES["many groups"], "memory"),
+    "window": ("SELECT body, rank() OVER (PARTITION BY k % 1000 ORDER BY id) AS r FROM t", "memory"),
+    "explode": ("SELECT body, explode(list) AS item FROM t WHERE id < 300000 ORDER BY item", "memory"),
+    "hot key": ("SELECT body, rank() OVER (PARTITION BY hot ORDER BY id) AS r FROM t", "skew"),
+}
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_the_doctor_diagnoses_the_fixed_plans_spill(large, cause):
+    query, verdict = CAUSES[cause]
+    partitions = {"spark.sql.shuffle.partitions": 8 if verdict == "skew" else 2}
+    run = large.run(query, conf=FIXED | partitions, memory=BUDGET)
+    doctor = subprocess.check_output([large.binary, "doctor", "--format=json", run.output.parent / "log"])
+    (application,) = json.loads(doctor)["applications"]
+    assert application["totals"]["diskBytesSpilled"] == run.spilled > 0
+    assert application["findings"][0]["verdict"] == verdict
 
 
 def test_explode_is_chunked_by_bytes(large):

@@ -1,5 +1,6 @@
 """Bad input, signals and failing steps: one clear message, the old output whole, and nothing left behind."""
 
+import os
 import signal
 import subprocess
 import time
@@ -163,6 +164,20 @@ def test_a_signal_stops_it_cleanly(engine, old, number, moment):
     process.send_signal(number)
     assert "panicked" not in process.communicate(timeout=20)[1]
     assert process.returncode != 0 and engine.litter() == []
+
+
+def test_a_flipped_bit_in_a_shuffle_file_is_caught(engine, old):
+    process = start_until(engine, old, MOMENTS["writing"])
+    process.send_signal(signal.SIGSTOP)
+    try:
+        with max(engine.spill.glob("*/*.data"), key=lambda file: file.stat().st_size).open("r+b") as file:
+            last = file.read()[-1]
+            file.seek(-1, os.SEEK_END)
+            file.write(bytes([last ^ 1]))
+    finally:
+        process.send_signal(signal.SIGCONT)
+    assert "is corrupt" in process.communicate()[1]
+    assert process.returncode == 2 and engine.litter() == []
 
 
 def test_the_next_run_clears_what_a_killed_one_left(engine, old):
