@@ -16,7 +16,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("The date or time is out of range.")]
     Overflow,
-    #[error("The time zone '{0}' is invalid. Use a region such as 'Europe/Paris', or an offset such as '+01:00'.")]
+    #[error(
+        "The time zone '{0}' is invalid. Use a region such as 'Europe/Paris', or an offset such as '+01:00'."
+    )]
     Zone(String),
     /// `class` is Spark's error class.
     #[error("The datetime pattern '{pattern}' is invalid: {problem}.")]

@@ -8,10 +8,21 @@ use super::{DAY, HOUR, MINUTE, SECOND, Zone, date, day_of, days, midnight, weekd
 use crate::{Error, Result};
 
 pub const MONTHS: [&str; 12] = [
-    "January", "February", "March", "April", "May", "June", "July", "August", "September", "October", "November",
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
     "December",
 ];
-pub const WEEKDAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
+pub const WEEKDAYS: [&str; 7] =
+    ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
 #[derive(Debug, Clone)]
 pub struct Pattern(Vec<Item>);
@@ -58,7 +69,9 @@ impl Pattern {
                 },
                 '[' if depth < 16 => open.push(Vec::new()),
                 ']' if depth > 0 => Self::close(&mut open),
-                '[' | ']' | '{' | '}' | '#' => return Err(malformed("it has a misplaced or reserved character")),
+                '[' | ']' | '{' | '}' | '#' => {
+                    return Err(malformed("it has a misplaced or reserved character"));
+                }
                 letter if letter.is_ascii_alphabetic() => {
                     let count = 1 + std::iter::from_fn(|| chars.next_if_eq(&letter)).count();
                     Self::check(pattern, letter, count, for_parsing)?;
@@ -110,8 +123,12 @@ impl Pattern {
             match *item {
                 Item::Literal(literal) => out.push(literal),
                 Item::Optional(ref section) => section.format(out, instant, zone)?,
-                Item::Field('M' | 'L', count @ 3..) => out.push_str(name(MONTHS[day.month0() as usize], count)),
-                Item::Field('E', count) => out.push_str(name(WEEKDAYS[weekday(day_of(wall)) as usize], count)),
+                Item::Field('M' | 'L', count @ 3..) => {
+                    out.push_str(name(MONTHS[day.month0() as usize], count))
+                }
+                Item::Field('E', count) => {
+                    out.push_str(name(WEEKDAYS[weekday(day_of(wall)) as usize], count))
+                }
                 Item::Field('Q', 3) => out.push_str(&format!("Q{}", day.quarter())),
                 Item::Field('Q', 4) => {
                     out.extend([["1st", "2nd", "3rd", "4th"][day.quarter() as usize - 1], " quarter"]);
@@ -119,7 +136,9 @@ impl Pattern {
                 Item::Field('a', _) => out.push_str(if time < 12 * HOUR { "AM" } else { "PM" }),
                 Item::Field('V', _) => out.push_str(zone.name()),
                 Item::Field('z', _) => out.push_str(&zone.abbreviation(instant)),
-                Item::Field(letter @ ('X' | 'x' | 'Z'), count) => write_offset(out, wall - instant, letter, count),
+                Item::Field(letter @ ('X' | 'x' | 'Z'), count) => {
+                    write_offset(out, wall - instant, letter, count)
+                }
                 Item::Field('S', count) => {
                     write_padded(out, time % SECOND * 1000 / 10_i64.pow(9 - count as u32), count);
                 }
@@ -225,7 +244,9 @@ impl Parsed {
         let year = self.year.unwrap_or(1970) as i32;
         let date = match self.day_of_year {
             Some(ordinal) => NaiveDate::from_yo_opt(year, ordinal as u32)?,
-            None => NaiveDate::from_ymd_opt(year, self.month.unwrap_or(1) as u32, self.day.unwrap_or(1) as u32)?,
+            None => {
+                NaiveDate::from_ymd_opt(year, self.month.unwrap_or(1) as u32, self.day.unwrap_or(1) as u32)?
+            }
         };
         let half_day = if self.afternoon == Some(true) { 12 } else { 0 };
         let hour = self.hour.unwrap_or(self.half_day_hour.unwrap_or(0) + half_day);
@@ -247,14 +268,17 @@ fn take_zone(text: &mut &str, letter: char, count: usize) -> Option<Zone> {
         return Some(Zone::UTC);
     }
     let length = match (letter, count) {
-        ('V' | 'z', _) => text.find(|c: char| !c.is_ascii_alphanumeric() && !"/_+-:".contains(c)).unwrap_or(text.len()),
+        ('V' | 'z', _) => {
+            text.find(|c: char| !c.is_ascii_alphanumeric() && !"/_+-:".contains(c)).unwrap_or(text.len())
+        }
         ('X' | 'x', 1) if text.get(..5).and_then(parse_offset).is_none() || text.contains(':') => 3,
         ('X' | 'x', 3) | (_, 5) => 6,
         _ => 5,
     };
     let (name, rest) = text.split_at_checked(length)?;
     *text = rest;
-    let shaped = matches!(letter, 'V' | 'z') || (parse_offset(name).is_some() && name.contains(':') == (length == 6));
+    let shaped =
+        matches!(letter, 'V' | 'z') || (parse_offset(name).is_some() && name.contains(':') == (length == 6));
     Zone::parse(name).ok().filter(|_| shaped)
 }
 

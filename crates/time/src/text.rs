@@ -33,7 +33,8 @@ fn take_date(text: &mut &str) -> Option<i32> {
         take_char(text, '+');
     }
     let year = sign * take_number(text, 4, 7)?;
-    let mut next = || if text.is_empty() { Some(1) } else { take_char(text, '-').then(|| take_number(text, 1, 2))? };
+    let mut next =
+        || if text.is_empty() { Some(1) } else { take_char(text, '-').then(|| take_number(text, 1, 2))? };
     let (month, day) = (next()?, next()?);
     let ends = text.is_empty() || take_char(text, ' ') || take_char(text, 'T');
     NaiveDate::from_ymd_opt(year as i32, month as u32, day as u32).filter(|_| ends).map(days)

@@ -55,7 +55,9 @@ impl Zone {
             "Z" | "UTC" | "GMT" | "UT" | "Etc/UTC" => Some(Rules::Fixed(0)),
             _ => parse_offset(offset).map(Rules::Fixed).or_else(|| region.parse().ok().map(Rules::Region)),
         };
-        rules.map(|rules| Self { name: name.to_string().into(), rules }).ok_or_else(|| Error::Zone(name.into()))
+        rules
+            .map(|rules| Self { name: name.to_string().into(), rules })
+            .ok_or_else(|| Error::Zone(name.into()))
     }
 
     pub fn name(&self) -> &str {
@@ -123,7 +125,9 @@ fn naive(micros: i64) -> NaiveDateTime {
 pub(super) fn parse_offset(text: &str) -> Option<i64> {
     let digits = text.strip_prefix(['+', '-']).filter(|digits| digits.is_ascii())?;
     let parts: Vec<&str> = match digits.len() {
-        4 | 6 if !digits.contains(':') => (0..digits.len()).step_by(2).map(|at| &digits[at..at + 2]).collect(),
+        4 | 6 if !digits.contains(':') => {
+            (0..digits.len()).step_by(2).map(|at| &digits[at..at + 2]).collect()
+        }
         _ => digits.split(':').collect(),
     };
     let mut offset = 0;
