@@ -19,6 +19,14 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     function("regr_avgy", 2..=2, |a| doubles(a, regr::regr_avgy_udaf())),
     function("regr_slope", 2..=2, |a| doubles(a, regr::regr_slope_udaf())),
     function("regr_intercept", 2..=2, |a| doubles(a, regr::regr_intercept_udaf())),
+    function("regr_r2", 2..=2, |a| {
+        let varies = |function| a.call(">", [doubles(a, function)?, Typed::literal(0.0)]);
+        let fit = a.call(
+            "if",
+            [varies(regr::regr_syy_udaf())?, doubles(a, regr::regr_r2_udaf())?, Typed::literal(1.0)],
+        )?;
+        a.call("when", [varies(regr::regr_sxx_udaf())?, fit])
+    }),
     function("regr_sxx", 2..=2, |a| doubles(a, regr::regr_sxx_udaf())),
     function("regr_sxy", 2..=2, |a| doubles(a, regr::regr_sxy_udaf())),
     function("regr_syy", 2..=2, |a| doubles(a, regr::regr_syy_udaf())),

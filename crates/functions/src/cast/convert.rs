@@ -7,6 +7,7 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::DataType::*;
 use arrow::datatypes::*;
+use datafusion_common::ScalarValue;
 
 use super::{Style, last_field_size, to_text};
 use crate::time::{self, SECOND, Units, Zone, text};
@@ -140,6 +141,20 @@ impl Converter<'_> {
         }
         Ok(match to {
             Binary => cast(texts, to)?,
+            Duration(_) | Interval(_) => {
+                let null = ScalarValue::try_new_null(to)?;
+                let read = |text: Option<&str>| {
+                    let text = text?;
+                    let fields = time::parse_interval_fields(text, Units::of(to, None));
+                    fields
+                        .or_else(|| Some(time::parse_interval(text)?.0))
+                        .filter(|value| value.data_type() == *to)
+                };
+                ScalarValue::iter_to_array(
+                    texts.iter().chain([None]).map(|text| read(text).unwrap_or(null.clone())),
+                )?
+                .slice(0, texts.len())
+            }
             Boolean => {
                 Arc::new(texts.iter().map(|text| parse_boolean(trim(text?))).collect::<BooleanArray>())
             }
@@ -172,7 +187,9 @@ impl Converter<'_> {
                 (Utf8, _) if to.is_numeric() => {
                     (ErrorKind::NumberFormat, "CAST_INVALID_INPUT", "it is malformed")
                 }
-                (Utf8, Boolean) => (ErrorKind::Runtime, "CAST_INVALID_INPUT", "it is malformed"),
+                (Utf8, Boolean | Duration(_) | Interval(_)) => {
+                    (ErrorKind::Runtime, "CAST_INVALID_INPUT", "it is malformed")
+                }
                 (_, Date32 | Timestamp(..)) => (ErrorKind::DateTime, "CAST_INVALID_INPUT", "it is malformed"),
                 _ => (ErrorKind::Arithmetic, "CAST_OVERFLOW", "it overflows"),
             };

@@ -36,8 +36,13 @@ pub fn cast(mut value: Typed, to: &DataType, or_null: bool, settings: &Settings)
             ),
         });
     }
-    if types::is_interval(to) && from != Null {
-        return Err(Error::unsupported("casts to intervals; multiply an interval literal instead"));
+    if types::is_interval(to) && from.is_numeric() {
+        return Err(Error::unsupported(
+            "casts of numbers to intervals; multiply an interval literal instead",
+        ));
+    }
+    if let Some(special) = special_time(&value, settings)?.filter(|_| types::is_datetime(to)) {
+        return Ok(cast(special, to, or_null, settings)?.maybe_null().named(value.name));
     }
     let name = std::mem::take(&mut value.name);
     let nullable = value.nullable || may_give_null(&from, to) || (or_null && !is_widening(&from, to));
@@ -54,6 +59,25 @@ pub fn cast(mut value: Typed, to: &DataType, or_null: bool, settings: &Settings)
     let kernel = if *to == Utf8 || (from.is_numeric() && *to == Float64) { kernel.total() } else { kernel };
     let kernel = kernel.detail(format_args!("{units:?} {}", settings.zone.name())).strict().lenient(or_null);
     Ok(kernel.call([value]).with_nullable(nullable).named(name))
+}
+
+/// What a literal such as `'today'` means as a date or a time.
+fn special_time(value: &Typed, settings: &Settings) -> Result<Option<Typed>> {
+    let days = match value
+        .as_literal()
+        .and_then(|text| text.try_as_str()?)
+        .map(|text| text.trim().to_lowercase())
+        .as_deref()
+    {
+        Some("epoch") => return crate::call("timestamp_micros", [Typed::literal(0)], settings).map(Some),
+        Some("now") => return crate::call("now", [], settings).map(Some),
+        Some("yesterday") => -1,
+        Some("today") => 0,
+        Some("tomorrow") => 1,
+        _ => return Ok(None),
+    };
+    crate::call("date_add", [crate::call("current_date", [], settings)?, Typed::literal(days)], settings)
+        .map(Some)
 }
 
 /// A type named in a cast or a schema, in which anything may be null.

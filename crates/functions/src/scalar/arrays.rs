@@ -87,12 +87,6 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     function("slice", 3..=3, slice),
     function("flatten", 1..=1, flatten),
-    function("array_union", 2..=2, |a| combine(a, |left, right| left || right, |_| true)),
-    function("array_intersect", 2..=2, |a| {
-        combine(a, |left, right| left && right, |shared| shared == Some(true))
-    }),
-    function("array_except", 2..=2, |a| combine(a, |left, _| left, |shared| shared == Some(false))),
-    function("arrays_overlap", 2..=2, overlap),
     function("array_append", 2..=2, |a| a.call("array_insert", [a.get(0), Typed::literal(-1), a.get(1)])),
     function("array_prepend", 2..=2, |a| a.call("array_insert", [a.get(0), Typed::literal(1), a.get(1)])),
     function("array_insert", 3..=3, insert),
@@ -110,7 +104,6 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     function("array_join", 2..=3, join),
     function("arrays_zip", 0..=MANY, zip),
-    function("sequence", 2..=3, sequence),
 ];
 
 /// The element of an argument that must be an array.
@@ -329,77 +322,6 @@ fn flatten(a: &mut Args) -> Result<Typed> {
     Ok(flat?.with_nullable(a.any_nullable() || outer.is_nullable()))
 }
 
-/// Two arguments' lists, with their elements end to end.
-pub(super) struct Pair {
-    lists: [ListArray; 2],
-    pub values: ArrayRef,
-}
-
-impl Pair {
-    pub fn new(left: &ArrayRef, right: &ArrayRef) -> Result<Self> {
-        let lists = [lists::compact(left)?, lists::compact(right)?];
-        Ok(Self { values: arrow::compute::concat(&[lists[0].values(), lists[1].values()])?, lists })
-    }
-
-    /// The positions of both lists' elements, unless either is null.
-    pub fn row(&self, row: usize) -> Option<(Range<usize>, Range<usize>)> {
-        let ([left, right], shift) = (&self.lists, self.lists[0].values().len());
-        let second = range(right.offsets(), row);
-        (left.is_valid(row) && right.is_valid(row))
-            .then(|| (range(left.offsets(), row), second.start + shift..second.end + shift))
-    }
-}
-
-/// The nullability of each argument's elements, after which both arguments have one type.
-fn alike(a: &mut Args) -> Result<(bool, bool)> {
-    let nullable = (list(a, 0)?.is_nullable(), list(a, 1)?.is_nullable());
-    a.values = a.unify(a.values.clone())?;
-    a.require_order(&a.data_type(0))?;
-    Ok(nullable)
-}
-
-/// A set operation. `keep` is told whether an element of the left is in the right; for one of the right, nothing.
-fn combine(
-    a: &mut Args,
-    contains_null: fn(bool, bool) -> bool,
-    keep: fn(Option<bool>) -> bool,
-) -> Result<Typed> {
-    let (left, right) = alike(a)?;
-    let element = types::element(list(a, 0)?.data_type().clone(), contains_null(left, right));
-    picking(a, element, move |batch, element| {
-        let (pair, mut picks) = (Pair::new(&batch.array(0)?, &batch.array(1)?)?, Picks::new());
-        let keys = &lists::keys(&pair.values)?;
-        for row in 0..batch.rows {
-            picks.row(pair.row(row).map(|(left, right)| {
-                let (others, mut seen): (HashSet<_>, _) =
-                    (right.clone().map(|at| keys.row(at)).collect(), HashSet::new());
-                let kept = left
-                    .filter(move |at| keep(Some(others.contains(&keys.row(*at)))))
-                    .chain(right.filter(|_| keep(None)));
-                kept.filter(move |at| seen.insert(keys.row(*at)))
-            }))?;
-        }
-        picks.finish(element, &[&pair.values])
-    })
-}
-
-fn overlap(a: &mut Args) -> Result<Typed> {
-    let contains_null = alike(a)? != (false, false);
-    let kernel = a.kernel(Boolean, |batch| {
-        let pair = Pair::new(&batch.array(0)?, &batch.array(1)?)?;
-        let (keys, is_null) = (lists::keys(&pair.values)?, null_test(&pair.values));
-        let overlap = |(left, right): (Range<usize>, Range<usize>)| {
-            let others: HashSet<_> =
-                right.clone().filter(|at| !is_null(*at)).map(|at| keys.row(at)).collect();
-            let found = left.clone().any(|at| others.contains(&keys.row(at)));
-            (found || left.is_empty() || right.is_empty() || !left.chain(right).any(&is_null))
-                .then_some(found)
-        };
-        Ok(Arc::new((0..batch.rows).map(|row| pair.row(row).and_then(overlap)).collect::<BooleanArray>()))
-    });
-    Ok(kernel.strict().total().call(a.values.clone()).with_nullable(a.any_nullable() || contains_null))
-}
-
 fn insert(a: &mut Args) -> Result<Typed> {
     let element = types::element(with_element(a, 2)?.data_type().clone(), true);
     a.values[1] = a.to(1, &Int32)?;
@@ -493,52 +415,4 @@ fn zip(a: &mut Args) -> Result<Typed> {
         )?;
         lists::list(element, columns[0].offsets().clone(), Arc::new(structs), columns[0].nulls().cloned())
     })
-}
-
-fn sequence(a: &mut Args) -> Result<Typed> {
-    a.keep_label();
-    let data_type = a.unify(a.values[..2].to_vec())?[0].data_type.clone();
-    if types::is_datetime(&data_type) {
-        return super::intervals::sequence(a, data_type);
-    }
-    let data_type = a.unify(a.values.clone())?[0].data_type.clone();
-    if !data_type.is_integer() {
-        return Err(a.mismatch(
-            "DATATYPE_MISMATCH.SEQUENCE_WRONG_INPUT_TYPES",
-            "It takes integers, dates or timestamps",
-        ));
-    }
-    a.values = a.all_to(&Int64)?;
-    let longs = picking(a, types::element(Int64, false), |batch, element| {
-        let inputs: Vec<_> = batch.inputs.iter().map(Reader::<Int64Array>::new).collect();
-        let mut out = ListBuilder::new(Int64Builder::new()).with_field(element.clone());
-        for row in 0..batch.rows {
-            let ends = inputs[0].get(row).zip(inputs[1].get(row));
-            let step = |(start, stop)| {
-                inputs.get(2).map_or(Some(if start <= stop { 1 } else { -1 }), |steps| steps.get(row))
-            };
-            let Some(((start, stop), step)) = ends.zip(ends.and_then(step)) else {
-                out.append_null();
-                continue;
-            };
-            check_direction(start, stop, step)?;
-            let count = stop.abs_diff(start).checked_div(step.unsigned_abs()).unwrap_or(0).saturating_add(1);
-            lists::check_size(out.values().len().saturating_add(count as usize))?;
-            out.append_value(
-                (0..count as i64).map(|index| Some(start.wrapping_add(index.wrapping_mul(step)))),
-            );
-        }
-        Ok(out.finish())
-    });
-    a.cast(longs?, &types::array(data_type, false))
-}
-
-pub(super) fn check_direction(start: i64, stop: i64, step: i64) -> Result<()> {
-    if start == stop || stop.cmp(&start) == step.cmp(&0) {
-        return Ok(());
-    }
-    Err(invalid_parameter(
-        "_LEGACY_ERROR_TEMP_3243",
-        format!("Illegal sequence boundaries: {start} to {stop} by {step}."),
-    ))
 }

@@ -156,7 +156,7 @@ fn shift(a: &mut Args, operator: Operator) -> Result<Typed> {
 }
 
 /// Each interval's months, whole days in microseconds, and the rest.
-fn steps(intervals: &ArrayRef) -> Result<Vec<Option<(i32, i64, i64)>>> {
+pub(super) fn steps(intervals: &ArrayRef) -> Result<Vec<Option<(i32, i64, i64)>>> {
     Ok(match *intervals.data_type() {
         types::CALENDAR => {
             let split = |step: IntervalMonthDayNano| {
@@ -207,55 +207,4 @@ fn between_intervals(a: &mut Args, operator: Operator) -> Result<Typed> {
         }
         _ => Err(mismatch(a)),
     }
-}
-
-/// `sequence` of dates or timestamps.
-pub(super) fn sequence(a: &mut Args, data_type: DataType) -> Result<Typed> {
-    if a.len() == 3 && !types::is_interval(&a.data_type(2)) {
-        return Err(a.mismatch(
-            "DATATYPE_MISMATCH.SEQUENCE_WRONG_INPUT_TYPES",
-            "The step between dates is an interval",
-        ));
-    }
-    let is_instant = data_type == types::timestamp();
-    let (zone, points) = if is_instant {
-        (a.settings.zone.clone(), data_type.clone())
-    } else {
-        (Zone::UTC, types::TIMESTAMP_NTZ)
-    };
-    for index in 0..2 {
-        a.values[index] = a.to(index, &points)?;
-    }
-    let times = super::arrays::picking(a, types::element(points, false), move |batch, element| {
-        let [starts, stops] =
-            [0, 1].map(|index| Reader::<TimestampMicrosecondArray>::new(&batch.inputs[index]));
-        let steps = batch.inputs.get(2).map(steps).transpose()?;
-        let times = TimestampMicrosecondBuilder::new().with_data_type(element.data_type().clone());
-        let mut out = ListBuilder::new(times).with_field(element.clone());
-        for row in 0..batch.rows {
-            let ends = starts.get(row).zip(stops.get(row));
-            let step = match &steps {
-                Some(steps) => steps[row.min(steps.len() - 1)],
-                None => ends.map(|(start, stop)| (0, if start <= stop { DAY } else { -DAY }, 0)),
-            };
-            if let Some(((start, stop), (months, days, micros))) = ends.zip(step) {
-                let least =
-                    (i64::from(months).saturating_mul(28 * DAY)).saturating_add(days).saturating_add(micros);
-                super::arrays::check_direction(start, stop, least)?;
-                let most =
-                    stop.abs_diff(start).checked_div(least.unsigned_abs()).map_or(0, |count| count + 1);
-                lists::check_size(out.values().len().saturating_add(most as usize))?;
-                for index in 0..=most as i64 {
-                    let at = move_instant(start, months * index as i32, days * index, micros * index, &zone)?;
-                    if at.cmp(&stop) == least.cmp(&0) && at != stop {
-                        break;
-                    }
-                    out.values().append_value(at);
-                }
-            }
-            out.append(ends.and(step).is_some());
-        }
-        Ok(out.finish())
-    });
-    a.cast(times?, &types::array(data_type, false))
 }

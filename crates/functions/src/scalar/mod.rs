@@ -1,6 +1,7 @@
 //! Functions of one row.
 
 pub(crate) mod arithmetic;
+mod array_sets;
 mod arrays;
 mod bytes;
 mod calendar;
@@ -16,6 +17,7 @@ mod misc;
 mod predicates;
 mod regex;
 mod rounding;
+mod sequence;
 mod strings;
 pub(crate) mod structs;
 
@@ -58,6 +60,8 @@ pub(crate) const GROUPS: &[(&str, &[Function])] = &[
     ("Dates and times", datetime::FUNCTIONS),
     ("Dates and times", intervals::FUNCTIONS),
     ("Arrays", arrays::FUNCTIONS),
+    ("Arrays", array_sets::FUNCTIONS),
+    ("Arrays", sequence::FUNCTIONS),
     ("Maps", maps::FUNCTIONS),
     ("Structs", structs::FUNCTIONS),
     ("Lambdas", lambdas::FUNCTIONS),

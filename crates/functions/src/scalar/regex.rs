@@ -21,20 +21,20 @@ pub const FUNCTIONS: &[Function] = &[
     function("rlike regexp regexp_like", 2..=2, |a| {
         a.label_as(&a.name.to_uppercase());
         check_pattern(a)?;
-        rows!(a, |text: Text, pattern: Text| -> Bool { compiled(pattern)?.is_match(text) })
+        rows!(a, |text: Text, pattern: Text| -> Bool { compiled_for(pattern, text)?.is_match(text) })
     }),
     function("regexp_extract", 2..=3, |a| {
         a.default(2, 1);
         check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text, index: Int| -> Text {
-            compiled(pattern)?.captures(text).map_or(Ok(""), |found| group(&found, index))?
+            compiled_for(pattern, text)?.captures(text).map_or(Ok(""), |found| group(&found, index))?
         })
     }),
     function("regexp_extract_all", 2..=3, |a| {
         a.default(2, 1);
         check_pattern(a)?;
         let found = rows!(a, |text: Text, pattern: Text, index: Int| -> Texts {
-            matches(&*compiled(pattern)?, text)
+            matches(&*compiled_for(pattern, text)?, text)
                 .map(|found| group(&found, index))
                 .collect::<Result<Vec<_>>>()?
         })?;
@@ -44,24 +44,31 @@ pub const FUNCTIONS: &[Function] = &[
         a.default(3, 1);
         check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text, new: Text, from: Int| -> Text {
-            replace(text, &*compiled(pattern)?, new, from)?
+            replace(text, &*compiled_for(pattern, text)?, new, from)?
         })
     }),
     function("regexp_count", 2..=2, |a| {
         check_pattern(a)?;
-        rows!(a, |text: Text, pattern: Text| -> Int { spans(&*compiled(pattern)?, text).count() as i32 })
+        rows!(a, |text: Text, pattern: Text| -> Int {
+            spans(&*compiled_for(pattern, text)?, text).count() as i32
+        })
     }),
     function("regexp_substr", 2..=2, |a| {
         check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text| -> Maybe<Text> {
-            compiled(pattern)?.find(text).map(|found| found.as_str()).filter(|found| !found.is_empty())
+            compiled_for(pattern, text)?
+                .find(text)
+                .map(|found| found.as_str())
+                .filter(|found| !found.is_empty())
         })
     }),
     function("regexp_instr", 2..=3, |a| {
         a.default(2, 0);
         check_pattern(a)?;
         rows!(a, |text: Text, pattern: Text| -> Int {
-            compiled(pattern)?.find(text).map_or(0, |found| text[..found.start()].chars().count() as i32 + 1)
+            compiled_for(pattern, text)?
+                .find(text)
+                .map_or(0, |found| text[..found.start()].chars().count() as i32 + 1)
         })
     }),
     function("split", 2..=3, |a| {
@@ -125,6 +132,16 @@ fn with_backslashes(pattern: &str, escape: char) -> Result<String> {
     Ok(out)
 }
 
+/// Java's `$` also matches before a line end that ends the text, as it does here in multi-line mode.
+fn compiled_for(pattern: &str, text: &str) -> Result<Rc<Regex>> {
+    match text.strip_suffix('\n').map(|line| line.strip_suffix('\r').unwrap_or(line)) {
+        Some(line) if pattern.contains('$') && !line.contains(['\n', '\r']) => {
+            compiled(&format!("(?mR){pattern}"))
+        }
+        _ => compiled(pattern),
+    }
+}
+
 pub(super) fn compiled(pattern: &str) -> Result<Rc<Regex>> {
     thread_local!(static COMPILED: RefCell<HashMap<String, Rc<Regex>>> = RefCell::default());
     COMPILED.with_borrow_mut(|known| {
@@ -170,6 +187,9 @@ fn translate(pattern: &str) -> Result<String> {
                         ["0-9", "0-9A-Za-z_", r" \t-\r"]["dws".find(class.to_ascii_lowercase()).unwrap_or(0)];
                     out.extend(["[", if class.is_uppercase() { "^" } else { "" }, members, "]"]);
                 }
+                Some('h') => out.push_str(r"[\t\p{Zs}]"),
+                Some('v') => out.push_str(r"[\n-\r\x{85}\x{2028}\x{2029}]"),
+                Some('R') => out.push_str(r"(?:\r\n|[\n-\r\x{85}\x{2028}\x{2029}])"),
                 Some('Q') => {
                     let (quoted, after) = rest[1..].split_once(r"\E").unwrap_or((&rest[1..], ""));
                     out.push_str(&regex::escape(quoted));
@@ -279,7 +299,7 @@ pub(super) fn split<'t>(text: &'t str, pattern: &str, limit: i32) -> Result<Vec<
     if !pattern.is_empty() && !pattern.contains(|c| r"\.[]{}()*+?^$|".contains(c)) {
         return Ok(text.splitn(limit, pattern).collect());
     }
-    let (regex, mut parts, mut start) = (compiled(pattern)?, Vec::new(), 0);
+    let (regex, mut parts, mut start) = (compiled_for(pattern, text)?, Vec::new(), 0);
     let cuts =
         spans(&regex, text).filter(|cut| cut.end() > 0 && !(pattern.is_empty() && cut.end() == text.len()));
     for cut in cuts.take(limit - 1) {

@@ -1,7 +1,9 @@
 //! Rounding. A double is rounded as the decimal number that it prints as.
 
 use super::prelude::*;
+use crate::cast::Converter;
 use crate::decimal::{self, POWERS};
+use crate::time::Zone;
 
 pub const FUNCTIONS: &[Function] = &[
     function("round", 1..=2, |a| round(a, Mode::HalfUp)),
@@ -68,7 +70,19 @@ fn round(a: &mut Args, mode: Mode) -> Result<Typed> {
         return Ok(a.cast(rounded, &data_type)?.maybe_null());
     }
     let rounded = decimals(a, value, places, mode)?;
-    if data_type.is_integer() { a.cast(rounded, &data_type) } else { Ok(rounded) }
+    if !data_type.is_integer() {
+        return Ok(rounded);
+    }
+    let narrow = a.kernel(data_type.clone(), move |batch| {
+        Converter { zone: &Zone::UTC, lenient: false, units: None }
+            .convert(&batch.inputs[0], &data_type)
+            .map_err(|_| overflow())
+    });
+    Ok(narrow.strict().total().call([rounded]))
+}
+
+fn overflow() -> Error {
+    Error::new(ErrorKind::Arithmetic, "ARITHMETIC_OVERFLOW", "The rounded number does not fit its type.")
 }
 
 fn toward(a: &mut Args, mode: Mode) -> Result<Typed> {
@@ -80,7 +94,10 @@ fn toward(a: &mut Args, mode: Mode) -> Result<Typed> {
         (Decimal128(_, 0), 1) => Ok(value.maybe_null()),
         (Decimal128(..), 1) => decimals(a, value, 0, mode),
         (Float32 | Float64, 1) => {
-            rows!(a, total |x: Double| -> Maybe<Long> { Some(if mode == Mode::Floor { x.floor() } else { x.ceil() } as i64) })
+            rows!(a, total |x: Double| -> Maybe<Long> { match if mode == Mode::Floor { x.floor() } else { x.ceil() } {
+    whole if whole.abs() > i64::MAX as f64 => return Err(overflow()),
+    whole => Some(whole as i64),
+} })
         }
         (_, 1) => Ok(a.to(0, &Int64)?.maybe_null()),
         (data_type, _) => {

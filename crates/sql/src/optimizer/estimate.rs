@@ -10,6 +10,8 @@ const EQUAL: f64 = 0.1;
 /// The share that pass any other condition.
 pub const OTHER: f64 = 0.4;
 
+const SMALL_TABLE_ROWS: f64 = 1000.0;
+
 pub struct Estimator<'a>(pub &'a dyn Sources);
 
 /// The table and the column that a plan's column is a copy of.
@@ -34,7 +36,7 @@ impl Estimator<'_> {
         let input = |index: usize| self.rows(plan.inputs()[index]);
         let rows = match plan {
             LogicalPlan::TableScan(scan) => self.table_rows(scan)?,
-            LogicalPlan::Filter(filter) => input(0)? * Self::share(&filter.predicate),
+            LogicalPlan::Filter(filter) => input(0)? * self.share(&filter.predicate, &filter.input),
             LogicalPlan::Aggregate(aggregate) => {
                 let rows = input(0)?;
                 aggregate
@@ -91,16 +93,27 @@ impl Estimator<'_> {
         Some(self.table_rows(scan)?.min(known))
     }
 
-    fn share(condition: &Expr) -> f64 {
+    /// The share of rows that have one value of `expr`. A small table is taken to be looked up by a key.
+    fn share_of_value(&self, expr: &Expr, input: &LogicalPlan) -> f64 {
+        match self.distinct(expr, input).zip(self.source_rows(expr, input)) {
+            Some((values, rows)) if values < rows || rows <= SMALL_TABLE_ROWS => 1.0 / values,
+            _ => EQUAL,
+        }
+    }
+
+    fn share(&self, condition: &Expr, input: &LogicalPlan) -> f64 {
         match condition {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-                Operator::And => Self::share(left) * Self::share(right),
-                Operator::Or => (Self::share(left) + Self::share(right)).min(1.0),
+                Operator::And => self.share(left, input) * self.share(right, input),
+                Operator::Or => (self.share(left, input) + self.share(right, input)).min(1.0),
+                Operator::Eq if right.as_literal().is_some() => self.share_of_value(left, input),
                 Operator::Eq => EQUAL,
                 Operator::NotEq => 1.0 - EQUAL,
                 _ => OTHER,
             },
-            Expr::InList(list) if !list.negated => (list.list.len() as f64 * EQUAL).min(OTHER),
+            Expr::InList(list) if !list.negated => {
+                (list.list.len() as f64 * self.share_of_value(&list.expr, input)).min(OTHER)
+            }
             Expr::Like(like) if !like.negated => EQUAL,
             Expr::IsNotNull(_) | Expr::Like(_) | Expr::InList(_) => 1.0 - EQUAL,
             _ => OTHER,

@@ -191,7 +191,10 @@ impl Resolver<'_> {
             }
             "COALESCE" if keys.is_empty() && count.is_some() => Distribution::Coalesce,
             "REPARTITION_BY_RANGE" => {
-                return Err(Error::analysis("INVALID_HINT_PARAMETER", "REPARTITION_BY_RANGE needs a column."));
+                return Err(Error::analysis(
+                    "INVALID_HINT_PARAMETER",
+                    "REPARTITION_BY_RANGE needs a column.",
+                ));
             }
             "COALESCE" => {
                 return Err(Error::analysis(

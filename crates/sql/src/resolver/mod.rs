@@ -3,6 +3,7 @@
 mod aggregate;
 mod arrange;
 mod expression;
+mod filter;
 mod generate;
 mod join;
 mod leaves;
