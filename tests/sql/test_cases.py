@@ -9,7 +9,12 @@ from pyspark.sql import SparkSession
 MODES = {
     "in-memory": [],
     "forced-spill": ["--conf", "spark.spillgate.testing.forceSpill=true"],
-    "adaptivity-off": ["--conf", "spark.sql.adaptive.enabled=false", "--conf", "spark.sql.shuffle.partitions=3"],
+    "adaptivity-off": [
+        "--conf",
+        "spark.sql.adaptive.enabled=false",
+        "--conf",
+        "spark.sql.shuffle.partitions=3",
+    ],
 }
 
 

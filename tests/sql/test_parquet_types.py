@@ -38,7 +38,7 @@ def sql(request, binary, tmp_path):
 
 
 def test_they_pass_through_joins_unions_and_sorts(sql, tmp_path):
-    query = "SELECT * FROM (SELECT * FROM t WHERE id = 1 UNION ALL SELECT * FROM t SEMI JOIN (SELECT 2 id) USING (id))"
+    query = "SELECT * FROM t WHERE id = 1 UNION ALL SELECT * FROM t SEMI JOIN (SELECT 2 id) USING (id)"
     sql(f"{query} ORDER BY ns, id", "--output", tmp_path / "out")
     written = pa.concat_tables(pq.read_table(path) for path in sorted((tmp_path / "out").glob("part-*")))
     assert written.equals(pq.read_table(tmp_path / "t.parquet").sort_by("id"))
@@ -48,6 +48,7 @@ def test_expressions_see_sparks_types(sql):
     query = """
         SELECT u8 + 1 AS a, string(u64 + 1) AS b, unix_micros(ns) AS c, hex(fixed) AS d, nested[0].n + 1 AS e,
                typeof(u8) AS f, sum(u8) OVER () AS g, n AS h
-        FROM t LATERAL VIEW inline(nested) WHERE u8 > 200 AND u64 > 5 AND ns > TIMESTAMP '1970-01-01 00:00:00Z'"""
+        FROM t LATERAL VIEW inline(nested)
+        WHERE u8 > 200 AND u64 > 5 AND ns > TIMESTAMP '1970-01-01 00:00:00Z'"""
     expected = [256, str(2**64), 1_000_000, "6162", 2**32, "smallint", 255, 2**32 - 1]
     assert list(json.loads(sql(query, "--format", "json")).values()) == expected

@@ -63,7 +63,7 @@ fn round(a: &mut Args, mode: Mode) -> Result<Typed> {
     let value = a.numeric(0)?;
     let data_type = value.data_type.clone();
     let Some(places) = a.constant_int(1)?.map(|places| places.clamp(-400, 400)) else {
-        return Typed::null(&data_type);
+        return Typed::null(&a.call("round", [value])?.data_type);
     };
     if data_type.is_floating() {
         let rounded = rows!(a, total |x: Double, _places: Int| -> Double { mode.double(x, places) })?;
