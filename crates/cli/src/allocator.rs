@@ -19,11 +19,8 @@ use spillgate_spill::{MIB, heap};
 const COUNTED_BYTES: usize = 1024;
 /// A thread looks at the RSS after it has allocated this much.
 const CHECK_INTERVAL: usize = 2 * MIB;
-/// How far the RSS can move between two looks: a huge page for each of a few size classes, and new code.
+/// How far the RSS can move between two looks: stacks, new code, and pages that are allocated but untouched.
 const MARGIN: usize = 12 * MIB;
-
-/// With less than this for each task, huge pages would leave too much of the budget idle.
-const HUGE_PAGES_FROM: usize = 64 * MIB;
 
 /// `mi_option_purge_delay`. Memory that one stage frees is kept for the next, since faulting it in again is slow.
 const PURGE_DELAY_OPTION: libmimalloc_sys::mi_option_t = 15;
@@ -50,9 +47,7 @@ thread_local! {
 pub fn enforce(engine: &Arc<Engine>) {
     let budget = engine.budget();
     heap::set_limit(budget.usable());
-    if budget.usable() / budget.slots < HUGE_PAGES_FROM {
-        use_small_pages();
-    }
+
     // SAFETY: mimalloc reads the option each time it frees a page.
     unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY_OPTION, PURGE_DELAY_MILLISECONDS) };
     // SAFETY: `sysconf` has no preconditions.
@@ -68,7 +63,7 @@ pub fn enforce(engine: &Arc<Engine>) {
     });
 }
 
-/// For commands that read logs: huge pages would nearly double their small RSS, and gain them little.
+/// Huge pages leave much of a small budget idle, and in a virtual machine cost more to fault in than they save.
 pub fn use_small_pages() {
     // SAFETY: this option takes no pointers. If the kernel refuses it, only memory is lost.
     #[cfg(target_os = "linux")]

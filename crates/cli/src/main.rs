@@ -62,10 +62,8 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
 }
 
 fn main() -> ExitCode {
+    allocator::use_small_pages();
     let command = Command::parse();
-    if matches!(command, Command::Doctor(_) | Command::Compare(_) | Command::Ui(_)) {
-        allocator::use_small_pages();
-    }
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         // A panic is caught where it can be explained, or else below.
         std::panic::set_hook(Box::new(|_| {}));

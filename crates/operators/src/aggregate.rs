@@ -30,6 +30,7 @@ pub trait Accumulator {
     /// The state that each row would have as a group of its own.
     fn row_states(&self, inputs: &[ArrayRef]) -> Result<Vec<ArrayRef>>;
     fn into_states(self: Box<Self>, group_count: usize) -> Result<Vec<ArrayRef>>;
+    /// With no keys and no rows there is one group, which nothing was added to.
     fn into_results(self: Box<Self>, group_count: usize) -> Result<ArrayRef>;
     /// What it holds, and will need on top of that to finish.
     fn memory(&self) -> usize;
@@ -232,9 +233,7 @@ impl Groups<'_> {
         if count == 0 {
             return Ok(());
         }
-        if self.rows_seen == 0 {
-            self.add(&Batch::nulls(&self.aggregation.state_types(), 0), Input::States)?;
-        }
+
         let results = self
             .accumulators
             .drain(..)

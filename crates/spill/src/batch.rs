@@ -137,3 +137,30 @@ fn range_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
         }
     }
 }
+
+/// Cuts an operator's input into steps, for output whose size only shows once it is computed.
+///
+/// It starts with one row, and takes more while the output of a step stays near the size of a batch.
+pub struct Pace {
+    rows: usize,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { rows: 1 }
+    }
+}
+
+impl Pace {
+    /// Calls `step` for runs of `0..rows`, in order. It returns the bytes that it made.
+    pub fn each(&mut self, rows: usize, mut step: impl FnMut(Range<usize>) -> Result<usize>) -> Result<()> {
+        let mut start = 0;
+        while start < rows {
+            let count = self.rows.min(rows - start);
+            let fitting = 2 * BATCH_BYTES * count / step(start..start + count)?.max(1);
+            self.rows = fitting.clamp(1, self.rows.max(16 * count));
+            start += count;
+        }
+        Ok(())
+    }
+}

@@ -13,7 +13,7 @@ pub mod sort;
 mod store;
 mod task;
 
-pub use batch::{BATCH_BYTES, BATCH_ROWS, Batch, Emit, array_bytes, row_sizes};
+pub use batch::{BATCH_BYTES, BATCH_ROWS, Batch, Emit, Pace, array_bytes, row_sizes};
 pub use blocks::{Block, BlockWriter, read_blocks};
 pub use error::{Bytes, Error, Result};
 pub use pool::{MemoryPool, PoolConfig, PoolUsage, SharedReservation};

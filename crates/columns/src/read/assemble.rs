@@ -6,7 +6,7 @@
 use arrow::array::{ArrayData, ArrayRef, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{DataType, Field};
-use parquet::basic::Encoding;
+use parquet::basic::{Encoding, Type};
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::Fault;
@@ -18,6 +18,8 @@ use crate::values::is_native;
 
 /// Levels are held in bytes.
 const MAX_LEVEL: i16 = 100;
+const LARGE_CHUNK_BYTES: i64 = 16 << 20;
+const MIN_BATCH_ROWS: usize = 4;
 
 /// Where a field sits in Parquet's levels.
 #[derive(Clone, Copy, Default)]
@@ -111,6 +113,8 @@ pub(super) struct ColumnReader<'a> {
     /// The field's type with coded leaves replaced.
     physical: DataType,
     leaves: Vec<(LeafReader<'a>, Extent)>,
+    /// The leaves that hold strings, and more than `LARGE_CHUNK_BYTES` of them.
+    large_text: Vec<usize>,
 }
 
 impl<'a> ColumnReader<'a> {
@@ -137,12 +141,29 @@ impl<'a> ColumnReader<'a> {
             ))
         };
         let leaves = column.leaves.clone().enumerate().map(open).collect::<Result<_, Fault>>()?;
-        Ok(Self { field: column.field, physical, leaves })
+        let chunks = column.leaves.clone().map(|leaf| group.column(leaf)).enumerate();
+        let large = chunks.filter(|(_, chunk)| {
+            chunk.column_type() == Type::BYTE_ARRAY && chunk.uncompressed_size() > LARGE_CHUNK_BYTES
+        });
+        Ok(Self {
+            field: column.field,
+            physical,
+            leaves,
+            large_text: large.map(|(index, _)| index).collect(),
+        })
     }
 
     /// The longest dictionary entry of each leaf.
     pub fn longest_entries(&self) -> impl Iterator<Item = usize> {
         self.leaves.iter().map(|(leaf, _)| leaf.longest_entry)
+    }
+
+    /// The most rows to read at once. The strings of a large chunk may be far longer in one place than on
+    /// average, so a batch takes little more than one page of them.
+    pub fn safe_rows(&mut self) -> Result<usize, Fault> {
+        self.large_text.iter().try_fold(usize::MAX, |rows, &leaf| {
+            Ok(rows.min(self.leaves[leaf].0.page_entries()?.max(MIN_BATCH_ROWS)))
+        })
     }
 
     /// Passes over rows, decoding at most `step` at a time, and no page of a flat column that it can avoid.

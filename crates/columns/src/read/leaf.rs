@@ -107,6 +107,12 @@ impl<'a> LeafReader<'a> {
         Ok(skipped)
     }
 
+    /// The entries left in the page in hand, or the next one.
+    pub fn page_entries(&mut self) -> Result<usize, Fault> {
+        self.has_entries()?;
+        Ok(self.end - self.next)
+    }
+
     pub fn read_entries(&mut self, count: usize) -> Result<Entries, Fault> {
         let mut entries = self.no_entries(count);
         while entries.count < count {

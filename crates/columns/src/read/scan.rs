@@ -39,6 +39,17 @@ struct GroupReader<'a> {
     batch_rows: usize,
 }
 
+impl GroupReader<'_> {
+    /// The `parquet` crate's reader gives batches of one size only.
+    fn next_rows(&mut self) -> Result<usize, Fault> {
+        let can_vary = self.stock.is_none();
+        self.readers.iter_mut().try_fold(self.batch_rows, |rows, reader| match reader {
+            Reader::Own(reader) if can_vary => Ok(rows.min(reader.safe_rows()?)),
+            _ => Ok(rows),
+        })
+    }
+}
+
 impl ParquetScan {
     /// A scan of `fields`, which codes the leaves that it can in `coded_groups`. It must then read no others.
     pub fn new(table: &Arc<ParquetTable>, fields: &[FieldRef], coded_groups: &[RowGroup]) -> Result<Self> {
@@ -58,9 +69,14 @@ impl ParquetScan {
     pub fn read(&self, group: &RowGroup, emit: Emit) -> Result<()> {
         let (footer, path) = (self.table.footer(group.file)?, self.table.path(group.file));
         let mut reader = reading(path, || self.open(&Source::open(path)?, &footer, group))?;
-        for start in (0..group.rows).step_by(reader.batch_rows) {
-            let rows = reader.batch_rows.min(group.rows - start);
-            emit(reading(path, || self.next_batch(&mut reader, rows))?)?;
+        let mut left = group.rows;
+        while left > 0 {
+            let batch = reading(path, || {
+                let rows = reader.next_rows()?.min(left);
+                self.next_batch(&mut reader, rows)
+            })?;
+            left -= batch.rows;
+            emit(batch)?;
         }
         Ok(())
     }

@@ -60,6 +60,8 @@ pub(super) fn bind(
 /// Its inputs are the function's arguments and, if there is one more, a filter.
 struct Stock {
     inner: Box<dyn GroupsAccumulator>,
+    /// The function, until the first row arrives.
+    unused: Option<Arc<AggregateFunctionExpr>>,
     arguments: usize,
     state_types: Arc<[DataType]>,
     result_type: DataType,
@@ -78,10 +80,12 @@ impl Stock {
 impl Accumulator for Stock {
     fn update(&mut self, inputs: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
         let filter = inputs.get(self.arguments).map(|filter| filter.as_boolean());
+        self.unused = None;
         self.inner.update_batch(&inputs[..self.arguments], groups, filter, count).in_task()
     }
 
     fn merge(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
+        self.unused = None;
         self.inner.merge_batch(states, groups, count).in_task()
     }
 
@@ -96,7 +100,11 @@ impl Accumulator for Stock {
     }
 
     fn into_results(mut self: Box<Self>, _: usize) -> Result<ArrayRef> {
-        Ok(adapt(&self.inner.evaluate(EmitTo::All).in_task()?, &self.result_type)?)
+        let results = match self.unused {
+            Some(function) => function.create_accumulator().and_then(|mut none| none.evaluate()?.to_array()),
+            None => self.inner.evaluate(EmitTo::All),
+        };
+        Ok(adapt(&results.in_task()?, &self.result_type)?)
     }
 
     /// Emitting a state that varies in size copies it.
@@ -140,6 +148,7 @@ fn function(
         };
         Ok(Box::new(Stock {
             inner,
+            unused: Some(bound.clone()),
             arguments,
             state_types: shared_types.clone(),
             result_type: result_type.clone(),
@@ -152,6 +161,7 @@ impl Run<'_> {
     pub(super) fn aggregate(&self, plan: &Aggregate, filters: &[RuntimeFilter]) -> Result<Relation> {
         let (schema, key_count) = (plan.input.schema(), plan.group_expr.len());
         let filters = RuntimeFilter::moved(filters, |column| column_of(plan.group_expr.get(column)?, schema));
+        let filters = RuntimeFilter::passing(&filters, plan.group_expr.iter().chain(&plan.aggr_expr));
         let results = plain_columns(&plan.schema).split_off(key_count);
         let mut exprs = in_form(&plan.group_expr, Form::Key);
         let (mut functions, mut reduces) = (Vec::new(), true);
@@ -171,7 +181,7 @@ impl Run<'_> {
             functions.push(function(&call, inputs, schema, &result.data_type)?);
             reduces &= !UNREDUCING.contains(&call.func.name());
         }
-        let mut input = self.project(self.lower_filtered(&plan.input, &filters)?, schema, &exprs)?;
+        let mut input = self.project(self.lower_filtered(&plan.input, filters)?, schema, &exprs)?;
         let keys = input.columns[..key_count].to_vec();
         let aggregation = Arc::new(Aggregation { key_types: physical_types(&keys), functions });
         let name = if reduces { "HashAggregate" } else { "ObjectHashAggregate" };

@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use spillgate_operators::join::KeySummary;
 use spillgate_spill::{
-    Batch, Block, Bytes, MIB, Residence, Result, Shuffle, ShuffleWriter, murmur3, read_blocks,
+    Batch, Block, Bytes, Error, MIB, Residence, Result, Shuffle, ShuffleWriter, murmur3, read_blocks,
 };
 
 use super::relation::{Piece, each_alone, even_runs, runs_up_to};
@@ -18,6 +18,8 @@ use crate::run::{Fix, Mode, Node, Run, TaskContext};
 pub(super) const HASH_BUCKET_BYTES: usize = MIB;
 /// More buckets than this make blocks too small, unless the buckets would otherwise not fit in memory.
 const USUAL_MAX_BUCKETS: usize = 512;
+/// What a partition costs however small it is: a page, index entries and its task's metrics.
+const BYTES_PER_PARTITION: usize = 2048;
 
 /// Gives the bucket of each row of a batch. Its second argument counts the task's rows, from its number.
 pub(super) type Assign<'a> = &'a (dyn Fn(&Batch, usize) -> Result<Vec<u32>> + Sync);
@@ -67,6 +69,15 @@ pub(super) fn share_of(blocks: &[Block], index: usize, count: usize) -> &[Block]
 impl Run<'_> {
     pub(super) fn exchange(&self, input: Relation, partitioning: Partitioning) -> Result<Exchange> {
         let Partitioning { description, buckets, assign, summarise } = partitioning;
+        let (needed, available) = (buckets * BYTES_PER_PARTITION, self.engine.budget.pool);
+        if needed > available {
+            return Err(Error::OutOfMemory {
+                what: format!("a shuffle into {buckets} partitions"),
+                needed,
+                available,
+                enough: needed,
+            });
+        }
         let (node, layout, expected) =
             (self.node("Exchange", description, &[&input.node]), input.layout()?, input.total());
         let (shuffle, name) =

@@ -16,7 +16,7 @@ use datafusion_expr::{Expr, ExprSchemable, Subquery};
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use spillgate_columns::{Coding, adapt};
 use spillgate_operators::Lookup;
-use spillgate_spill::{Batch, Error, Residence, Result};
+use spillgate_spill::{BATCH_BYTES, Batch, Error, Pace, Residence, Result};
 
 use super::{Column, Relation};
 use crate::error::InTask;
@@ -97,10 +97,21 @@ pub(super) struct Evaluator {
     inputs: Vec<Input>,
     input_schema: SchemaRef,
     outputs: Vec<Output>,
+    /// A function copies a constant list for each row, so a large one limits the rows evaluated at once.
+    max_rows: usize,
 }
 
 impl Evaluator {
     pub fn evaluate(&self, batch: &Batch) -> Result<Batch> {
+        if batch.rows > self.max_rows {
+            let starts = (0..batch.rows).step_by(self.max_rows);
+            let parts =
+                starts.map(|start| self.evaluate(&batch.slice(start..batch.rows.min(start + self.max_rows))));
+            return Batch::concat(
+                &super::relation::physical_types(&self.columns),
+                &parts.collect::<Result<Vec<_>>>()?,
+            );
+        }
         let input = |input: &Input| match input {
             Input::Decoded(path, column) => column.decode(&path.read(batch)?),
             Input::LookedUp(path, lookup) => lookup.apply(&path.read(batch)?),
@@ -174,18 +185,27 @@ pub(super) fn plain_type(data_type: &DataType) -> DataType {
     }
 }
 
+/// Functions whose result is as large as an argument says. They must not see a value that a filter excludes.
+const SWELLING: &[&str] = &["array_repeat", "lpad", "repeat", "rpad", "sequence", "space"];
+
+fn constant_list_bytes(expr: &Expr) -> usize {
+    expr.as_literal().filter(|value| value.data_type().is_nested()).map_or(0, ScalarValue::size)
+}
+
 struct Compiler<'a> {
     schema: &'a DFSchema,
     columns: &'a [Column],
     /// Dictionaries with more entries than this are not worth a lookup table.
     max_entries: usize,
     inputs: Vec<Input>,
+    constant_list_bytes: usize,
 }
 
 impl Compiler<'_> {
     /// Makes `expr` read the compiler's inputs in place of the relation's columns.
     fn rewrite(&mut self, expr: Expr) -> Result<Expr> {
         let rewritten = expr.transform_down(|expr| {
+self.constant_list_bytes += constant_list_bytes(&expr);
             let input = match Path::of(&expr, self.schema, self.columns) {
                 Some((path, column)) => Input::Decoded(path, column),
                 None => match self.lookup(&expr) {
@@ -212,7 +232,11 @@ impl Compiler<'_> {
                 source = Some((path, column));
                 return Ok(if usable { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Stop });
             }
-            usable = !part.is_volatile_node() && !matches!(part, Expr::Lambda(_) | Expr::LambdaVariable(_));
+            let swells = matches!(part, Expr::ScalarFunction(call) if SWELLING.contains(&call.name()));
+            usable = !swells
+                && constant_list_bytes(part) == 0
+                && !part.is_volatile_node()
+                && !matches!(part, Expr::Lambda(_) | Expr::LambdaVariable(_));
             Ok(if usable { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
         };
         expr.apply(visit).ok()?;
@@ -239,7 +263,8 @@ impl Run<'_> {
         columns: &[Column],
         rows: usize,
     ) -> Result<Evaluator> {
-        let mut compiler = Compiler { schema, columns, max_entries: rows / 2, inputs: Vec::new() };
+        let mut compiler =
+            Compiler { schema, columns, max_entries: rows / 2, inputs: Vec::new(), constant_list_bytes: 0 };
         let mut planned = Vec::new();
         for (expr, form) in exprs {
             planned.push(match Path::of(expr, schema, columns).filter(|(_, column)| form.allows(column)) {
@@ -250,7 +275,8 @@ impl Run<'_> {
                 }
             });
         }
-        let inputs = compiler.inputs;
+        let (inputs, max_rows) =
+            (compiler.inputs, (4 * BATCH_BYTES / compiler.constant_list_bytes.max(1)).max(1));
         let schema = input_schema(inputs.iter().map(|input| match input {
             Input::Decoded(_, column) => &column.data_type,
             Input::LookedUp(_, lookup) => lookup.data_type(),
@@ -260,7 +286,7 @@ impl Run<'_> {
             planned.map(Output::Passed).or_else(|expr| physical(&expr, &schema).map(Output::Computed))
         };
         let outputs = outputs.into_iter().map(output).collect::<Result<_>>()?;
-        Ok(Evaluator { columns, inputs, input_schema: schema.inner().clone(), outputs })
+        Ok(Evaluator { columns, inputs, input_schema: schema.inner().clone(), outputs, max_rows })
     }
 
     pub(super) fn evaluator(
@@ -289,13 +315,22 @@ impl Run<'_> {
         }
         let node = self.node("Project", listed(exprs.iter().map(|(expr, _)| expr)), &[&input.node]);
         let clustered = input.clustering_of(evaluator.outputs.iter().map(unchanged));
-        let projected = input.map(node, evaluator.columns.clone(), move |batch, emit| {
-            let batch = evaluator.evaluate(&batch)?;
-            if batch.bytes() > 4 * spillgate_spill::BATCH_BYTES {
-                batch.emit_in_slices(emit)
-            } else {
-                emit(batch)
-            }
+        let made_here = |(output, column): (&Output, &Column)| {
+            matches!(output, Output::Computed(_))
+                && (column.data_type.is_nested()
+                    || column.data_type.is_string()
+                    || column.data_type == DataType::Binary)
+        };
+        let may_swell = evaluator.outputs.iter().zip(&evaluator.columns).any(made_here);
+        let projected = input.map_pieces(node, evaluator.columns.clone(), move |_, feed, emit| {
+            let mut pace = Pace::default();
+            feed(&mut |batch| match may_swell {
+                true => pace.each(batch.rows, |rows| {
+                    let output = evaluator.evaluate(&batch.slice(rows))?;
+                    output.emit_in_slices(emit).map(|()| output.bytes())
+                }),
+                false => emit(evaluator.evaluate(&batch)?),
+            })
         });
         Ok(projected.clustered_by(clustered))
     }

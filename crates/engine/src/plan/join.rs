@@ -135,10 +135,14 @@ impl<'a> Sides<'a> {
                 None
             }
             (own, column) if own == side => Some(column),
-            (other, column) if self.drops_unmatched(side) && !self.nulls_equal => key_column(
-                side,
-                (0..self.keys[side].len()).find(|&key| key_column(other, key) == Some(column))?,
-            ),
+            (other, column)
+                if self.drops_unmatched(side) && self.drops_unmatched(other) && !self.nulls_equal =>
+            {
+                key_column(
+                    side,
+                    (0..self.keys[side].len()).find(|&key| key_column(other, key) == Some(column))?,
+                )
+            }
             _ => None,
         })
     }
@@ -152,7 +156,7 @@ impl Run<'_> {
         keep: &[usize],
         filters: &[RuntimeFilter],
     ) -> Result<Relation> {
-        let sides = Sides::new(join, keep)?;
+        let (sides, filters) = (Sides::new(join, keep)?, RuntimeFilter::passing(filters, &join.filter));
         let (hints, estimates) = (sides.plans.map(hint), sides.plans.map(estimate));
         let bytes = [LEFT, RIGHT].map(|side| estimates[side].bytes(sides.plans[side]));
         let can_broadcast = |side: usize| sides.alone[side] == Alone::Never;

@@ -78,7 +78,9 @@ impl Run<'_> {
 
     pub(super) fn projection(&self, projection: &Projection, filters: &[RuntimeFilter]) -> Result<Relation> {
         let (exprs, schema) = (in_form(&projection.expr, Form::Any), projection.input.schema());
-        let filters = RuntimeFilter::moved(filters, |column| column_of(&projection.expr[column], schema));
+        let filters = RuntimeFilter::moved(RuntimeFilter::passing(filters, &projection.expr), |column| {
+            column_of(&projection.expr[column], schema)
+        });
         // A filter or a join need not copy the columns that nothing reads after it.
         let read = columns_read(&projection.expr, schema);
         match projection.input.as_ref() {
@@ -98,7 +100,8 @@ impl Run<'_> {
         keep: &[usize],
         filters: &[RuntimeFilter],
     ) -> Result<Relation> {
-        let input = self.lower_filtered(&filter.input, filters)?;
+        let input =
+            self.lower_filtered(&filter.input, RuntimeFilter::passing(filters, [&filter.predicate]))?;
         let test =
             self.evaluator(&input, filter.input.schema(), &[(filter.predicate.clone(), Form::Values)])?;
         let (node, keep) = (self.node("Filter", &filter.predicate, &[&input.node]), keep.to_vec());

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::FieldRef;
+use datafusion_expr::Expr;
 use spillgate_columns::{Comparison, Predicate, adapt};
 use spillgate_operators::join::KeyFilter;
 use spillgate_spill::SharedReservation;
@@ -34,6 +35,11 @@ impl RuntimeFilter {
             .iter()
             .filter_map(|filter| Some(Self { column: source(filter.column)?, keys: filter.keys.clone() }))
             .collect()
+    }
+
+    /// The filters that may go below `exprs`: none if one's result depends on which rows came before.
+    pub fn passing<'a, 'e>(filters: &'a [Self], exprs: impl IntoIterator<Item = &'e Expr>) -> &'a [Self] {
+        if exprs.into_iter().any(Expr::is_volatile) { &[] } else { filters }
     }
 
     /// The keys' range, for pruning row groups.

@@ -46,6 +46,9 @@ impl Thinned {
     fn add(&mut self, keys: Batch, max_rows: usize, max_bytes: usize) -> Result<()> {
         let first = self.rows.next_multiple_of(self.step) - self.rows;
         self.rows += keys.rows;
+        if first >= keys.rows {
+            return Ok(());
+        }
         self.batches
             .push(keys.take(&(first as u32..keys.rows as u32).step_by(self.step).collect::<Vec<_>>())?);
         let is_full = |batches: &[Batch], kept: usize| {

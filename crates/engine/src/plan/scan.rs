@@ -64,7 +64,7 @@ impl Run<'_> {
                 }
             }
             Table::Chunks { rows, count, load, .. } => {
-                let (columns, rows, load) = (columns(), rows / count, load.clone());
+                let (columns, rows, load) = (columns(), rows / (*count).max(1), load.clone());
                 let bytes = rows * row_width(physical_types(&columns).iter());
                 let pieces = vec![Piece { rows, bytes, memory: 0 }; *count];
                 let partitions =
@@ -115,28 +115,31 @@ impl Run<'_> {
             projection.iter().partition(|&&column| column < table.stored_columns());
         let fields: Vec<FieldRef> =
             stored.iter().map(|&column| table.schema.fields()[column].clone()).collect();
-        let FilePieces { mut columns, pieces, read } =
-            match &table.contents {
-                Contents::Parquet(parquet) => {
-                    let mut predicates: Vec<Predicate> =
-                        scan.filters.iter().flat_map(split_conjunction).filter_map(predicate).collect();
-                    predicates.extend(filters.iter().flat_map(|filter| {
+        let FilePieces { mut columns, pieces, read } = match &table.contents {
+            Contents::Parquet(parquet) => {
+                let mut predicates: Vec<Predicate> =
+                    scan.filters.iter().flat_map(split_conjunction).filter_map(predicate).collect();
+                predicates.extend(
+                    filters.iter().flat_map(|filter| {
                         filter.predicates(&table.schema.fields()[projection[filter.column]])
-                    }));
-                    predicates.retain(|_| self.settings.prune_row_groups);
-                    parquet_pieces(
-                        parquet,
-                        &files,
-                        &fields,
-                        &predicates,
-                        self.settings.dictionary_codes && scan.fetch.is_none(),
-                        self.slots(),
-                    )?
-                }
-                Contents::Text(_) => {
-                    text_pieces(table, &files, &fields, self.settings.max_scan_bytes.min(TEXT_SPLIT_BYTES))?
-                }
-            };
+                    }),
+                );
+                // A file may hold a column with the name of a partition column, and other values.
+                let is_stored = |name: &str| table.listing.partitions.column_by_name(name).is_none();
+                predicates.retain(|predicate| self.settings.prune_row_groups && is_stored(&predicate.column));
+                parquet_pieces(
+                    parquet,
+                    &files,
+                    &fields,
+                    &predicates,
+                    self.settings.dictionary_codes && scan.fetch.is_none(),
+                    self.slots(),
+                )?
+            }
+            Contents::Text(_) => {
+                text_pieces(table, &files, &fields, self.settings.max_scan_bytes.min(TEXT_SPLIT_BYTES))?
+            }
+        };
         let names = listed(projection.iter().map(|&column| table.schema.field(column).name()));
         let arguments = format!(
             "{} {names} Location: {}, PushedFilters: {}",

@@ -12,7 +12,7 @@ use datafusion_expr::{
 };
 use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
 use spillgate_columns::adapt;
-use spillgate_operators::window::{Bound, Frame, FrameAccumulator, Function, Numeric, Window};
+use spillgate_operators::window::{Bound, Frame, FrameAccumulator, FrameSet, Function, Numeric, Window};
 use spillgate_spill::{Bytes, Error, Result, murmur3};
 
 use super::Relation;
@@ -115,7 +115,7 @@ impl Binder<'_> {
 
     fn function(&mut self, call: &WindowFunction, result: &DataType) -> Result<Function> {
         let (params, name) = (&call.params, call.fun.name());
-        if params.distinct || params.filter.is_some() {
+        if (params.distinct && name != "collect_list") || params.filter.is_some() {
             return Err(Error::Unsupported(format!("DISTINCT or FILTER in the window function {name}")));
         }
         let ignore_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
@@ -129,6 +129,16 @@ impl Binder<'_> {
             })
         };
         let argument = |binder: &mut Self, index: usize| (binder.place)(params.args[index].clone());
+        if let (true, DataType::List(element)) = (params.distinct, result.clone()) {
+            let make = move || -> Result<Box<dyn FrameAccumulator>> {
+                Ok(Box::new(FrameSet::new(element.clone())?))
+            };
+            return Ok(Function::Aggregate {
+                make: Box::new(make),
+                inputs: vec![argument(self, 0)],
+                frame: frame(self)?,
+            });
+        }
         if let WindowFunctionDefinition::AggregateUDF(function) = &call.fun {
             let kinds = [
                 ("count", Numeric::Count),

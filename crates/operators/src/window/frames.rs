@@ -36,6 +36,10 @@ pub(super) struct Rows {
 }
 
 impl Rows {
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let peers = self.peers.get(rows.clone()).unwrap_or_default().to_vec();
+        Self { first: self.first + rows.start, partitions: self.partitions[rows].to_vec(), peers }
+    }
     pub fn numbered(&self) -> impl Iterator<Item = (usize, &Range<usize>)> {
         (self.first..).zip(&self.partitions)
     }

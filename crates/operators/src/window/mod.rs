@@ -9,20 +9,21 @@ mod fold;
 mod frames;
 mod functions;
 mod segment;
+mod set;
 
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::distinct;
 pub use fold::{FrameAccumulator, Numeric};
 pub use frames::{Bound, Frame};
 pub use functions::Function;
+pub use set::FrameSet;
 use spillgate_spill::rows::RowLayout;
 use spillgate_spill::sort::{SortKey, comparable};
-use spillgate_spill::{Batch, Emit, Reservation, Result};
+use spillgate_spill::{Batch, Emit, Pace, Reservation, Result};
 
 use self::frames::{Edges, Rows};
 use self::functions::Evaluator;
@@ -42,17 +43,22 @@ impl Window {
         if self.functions.iter().all(Function::is_running) && !memory.task().forces_spill() {
             return self.stream(feed, emit);
         }
-        let mut segment = Segment::new(&self.layout);
+        let (mut segment, mut pace) = (Segment::new(&self.layout), Pace::default());
         self.each_marked(feed, &mut |batch, partitions, peers| {
             let mut open_from = 0;
             if let Some(last_start) = (0..batch.rows).rfind(|&row| partitions.value(row)) {
                 segment.push(&batch, partitions, peers, 0..last_start, memory)?;
-                self.evaluate(std::mem::replace(&mut segment, Segment::new(&self.layout)), memory, emit)?;
+                self.evaluate(
+                    std::mem::replace(&mut segment, Segment::new(&self.layout)),
+                    &mut pace,
+                    memory,
+                    emit,
+                )?;
                 open_from = last_start;
             }
             segment.push(&batch, partitions, peers, open_from..batch.rows, memory)
         })?;
-        self.evaluate(segment, memory, emit)
+        self.evaluate(segment, &mut pace, memory, emit)
     }
 
     fn needs_peers(&self) -> bool {
@@ -88,7 +94,7 @@ impl Window {
     fn stream(&self, feed: Feed, emit: Emit) -> Result<()> {
         let segment = RefCell::new(Segment::new(&self.layout));
         let mut evaluators = self.evaluators(&segment)?;
-        let (mut partition_start, mut peer_start) = (0, 0);
+        let (mut partition_start, mut peer_start, mut pace) = (0, 0, Pace::default());
         self.each_marked(feed, &mut |batch, partitions, peers| {
             let rows = segment.borrow_mut().advance(&batch);
             let peers = if self.needs_peers() {
@@ -101,11 +107,17 @@ impl Window {
                 partitions: runs_so_far(partitions, rows, &mut partition_start),
                 peers,
             };
-            emit(with_results(batch, &rows, &mut evaluators)?)
+            emit_with_results(&batch, &rows, &mut evaluators, &mut pace, emit)
         })
     }
 
-    fn evaluate(&self, segment: Segment, memory: &mut Reservation, emit: Emit) -> Result<()> {
+    fn evaluate(
+        &self,
+        segment: Segment,
+        pace: &mut Pace,
+        memory: &mut Reservation,
+        emit: Emit,
+    ) -> Result<()> {
         if segment.rows() == 0 {
             return Ok(());
         }
@@ -118,18 +130,28 @@ impl Window {
             let rows = segment.rows_of(part);
             let peers = if self.needs_peers() { peers.around(rows.clone()) } else { Vec::new() };
             let rows = Rows { first: rows.start, partitions: partitions.around(rows), peers };
-            emit(with_results(segment.read(part, None)?, &rows, &mut evaluators)?)?;
+            emit_with_results(&segment.read(part, None)?, &rows, &mut evaluators, pace, emit)?;
         }
         memory.free();
         Ok(())
     }
 }
 
-fn with_results(mut batch: Batch, rows: &Rows, evaluators: &mut [Evaluator]) -> Result<Batch> {
-    let results: Vec<ArrayRef> =
-        evaluators.iter_mut().map(|evaluator| evaluator.evaluate(&batch, rows)).collect::<Result<_>>()?;
-    batch.columns.extend(results);
-    Ok(batch)
+fn emit_with_results(
+    batch: &Batch,
+    rows: &Rows,
+    evaluators: &mut [Evaluator],
+    pace: &mut Pace,
+    emit: Emit,
+) -> Result<()> {
+    pace.each(batch.rows, |step| {
+        let part = (step.len() < batch.rows).then(|| rows.slice(step.clone()));
+        let (input, rows) = (batch.slice(step), part.as_ref().unwrap_or(rows));
+        let results = evaluators.iter_mut().map(|evaluator| evaluator.evaluate(&input, rows));
+        let results = Batch::new(results.collect::<Result<_>>()?, input.rows);
+        let bytes = results.bytes();
+        emit(input.beside(results)).map(|()| bytes)
+    })
 }
 
 /// For each of `rows`, its run as far as that row. `start` is where the open run started.

@@ -4,6 +4,7 @@
 //! analyzer and its rules for subqueries are not needed.
 
 mod compute;
+mod equal_keys;
 mod estimate;
 mod guard;
 mod join_order;
@@ -35,7 +36,7 @@ type DfResult<T> = datafusion_common::Result<T>;
 pub(crate) fn optimize(plan: LogicalPlan, sources: &dyn Sources) -> Result<LogicalPlan> {
     let pushing: Vec<Rule> = vec![
         Arc::new(simplify::SimplifyConditions),
-        Arc::new(ExtractEquijoinPredicate::new()),
+        Arc::new(equal_keys::ExtractEqualKeys),
         Arc::new(EliminateFilter::new()),
         Arc::new(EliminateCrossJoin::new()),
         Arc::new(EliminateLimit::new()),
@@ -45,7 +46,7 @@ pub(crate) fn optimize(plan: LogicalPlan, sources: &dyn Sources) -> Result<Logic
     ];
     let pruning: Vec<Rule> =
         vec![Arc::new(ExtractEquijoinPredicate::new()), Arc::new(OptimizeProjections::new())];
-    let plan = run(pushing, 3, plan)?;
+    let plan = run(vec![Arc::new(ExtractEquijoinPredicate::new())], 1, run(pushing, 3, plan)?)?;
     let plan = with_subqueries(plan, &|plan| join_order::reorder(plan, sources))?;
     let plan = run(vec![Arc::new(CommonSubexprEliminate::new())], 1, run(pruning, 2, plan)?)?;
     Ok(with_subqueries(plan, &|plan| guard::guard(narrow::narrow(plan)?))?)

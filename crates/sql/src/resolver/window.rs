@@ -81,7 +81,10 @@ impl Resolver<'_> {
             let mut call = match node {
                 Expr::WindowFunction(call) => call.as_ref().clone(),
                 Expr::AggregateFunction(aggregate) if kind == FunctionKind::Aggregate => {
-                    WindowFunction::new(aggregate.func.clone(), filtered_arguments(aggregate)?)
+                    let mut call =
+                        WindowFunction::new(aggregate.func.clone(), filtered_arguments(aggregate)?);
+                    call.params.distinct = aggregate.params.distinct;
+                    call
                 }
                 _ => return Ok(None),
             };
@@ -104,20 +107,13 @@ impl Resolver<'_> {
             "last" | "last_value" if call.filter.is_none() => {
                 self.function(&renamed("$last"), true, scope)?
             }
-            // A frame has no DISTINCT, so these collect its values first.
-            "collect_set" | "approx_count_distinct" if !call.args.is_empty() => {
-                let list = self.function(
-                    &Call { args: call.args[..1].to_vec(), ..renamed("collect_list") },
+            "approx_count_distinct" if !call.args.is_empty() => {
+                let set = self.function(
+                    &Call { args: call.args[..1].to_vec(), ..renamed("collect_set") },
                     true,
                     scope,
                 )?;
-                let set = self.call("array_distinct", [list.clone()])?;
-                if name == "collect_set" {
-                    set
-                } else {
-                    self.cast(self.call("size", [set])?, &DataType::Int64)?
-                }
-                .named(list.name)
+                self.cast(self.call("size", [set.clone()])?, &DataType::Int64)?.named(set.name)
             }
             _ => return self.function(call, true, scope),
         };
