@@ -111,7 +111,10 @@ impl MemoryPool {
         ledger.queue.push_back(ticket);
         let outcome = loop {
             let (usage, limit) = (ledger.usage, self.limit_with(&ledger.usage));
-            let floor = need.max(limit / (2 * self.config.slots)).min(limit);
+            let (fair, free) = (limit / (2 * self.config.slots), limit.saturating_sub(usage.claimed));
+            // A task that is known to need little does not wait for a large one to leave it the usual minimum.
+            let least = if need > 0 { fair / 2 } else { fair };
+            let floor = need.max(free.clamp(least, fair)).min(limit);
             if ledger.queue[0] == ticket && usage.tasks < self.config.slots && usage.claimed + floor <= limit
             {
                 ledger.usage.tasks += 1;

@@ -221,7 +221,11 @@ impl Run<'_> {
             input = self.read_exchange(exchange, read, groups, partitions);
         }
         for piece in &mut input.pieces {
-            piece.memory += piece.bytes * 3 / 2 + piece.rows * if reduces { GROUP_OVERHEAD } else { 8 };
+            piece.memory += if reduces {
+                piece.bytes * 3 / 2 + piece.rows * GROUP_OVERHEAD
+            } else {
+                piece.bytes + piece.rows * 10
+            };
         }
         let expected = if reduces { input.total().rows / input.pieces.len().max(1) } else { 0 };
         let node = self.node(name, arguments("final"), &[&input.node]);

@@ -101,7 +101,7 @@ impl Run<'_> {
         let asks = self.settings.adaptive && self.settings.limit_concurrency;
         // An operator gets three quarters of its task's memory. A task that spills anyway asks for nothing.
         let need = |&(_, memory): &(usize, usize)| {
-            if asks && memory <= limit { (memory + memory / 3 + MIB).min(limit) } else { 0 }
+            if asks && (1..=limit).contains(&memory) { (memory + memory / 3 + MIB).min(limit) } else { 0 }
         };
         let needs: Vec<usize> = stage.tasks.iter().map(need).collect();
         let (large, largest) =
