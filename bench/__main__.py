@@ -110,6 +110,7 @@ def argument_parser() -> argparse.ArgumentParser:
         help="an interpreter that has bench/requirements.txt already, and pyspark for spark",
     )
     add("--report", type=Path, metavar="NAME", help="write NAME.md and NAME.json (default: WORK/report)")
+    add("--prepared", action="store_true", help=argparse.SUPPRESS)
     return parser
 
 
@@ -124,11 +125,9 @@ def main() -> int:
     if unknown := [name for name in args.workloads if name not in WORKLOADS and name not in SUITES]:
         parser.error(f"no workload or suite is called {unknown[0]!r}; --help lists them")
     work = args.work.resolve()
-    if args.python is None:
-        python = environments.prepare(work, "spark" if {"spark", "pyspark"} & set(args.engines) else "peers")
-        os.execv(python, [str(python), "-m", "bench", *sys.argv[1:], "--python", str(python)])
-    if args.python.absolute().parent != Path(sys.executable).parent:
-        os.execv(args.python, [args.python, "-m", "bench", *sys.argv[1:]])
+    if not args.prepared:
+        python = args.python or environments.prepare(work, "spark" if "spark" in args.engines else "peers")
+        os.execvp(python, [str(python), "-m", "bench", "--prepared", *sys.argv[1:]])
 
     from bench import report, runner  # These need the peers' packages.
 
