@@ -56,7 +56,8 @@ SWELLING = {
     "SELECT min(length(x)) v FROM (SELECT first(repeat('x', if(id = 0, 200000, 1))) OVER (ORDER BY id) x"
     " FROM range(5000))": 200_000,
     "SELECT count(*) v FROM (SELECT explode(sequence(id, id + 9999)) FROM range(8200))": 82_000_000,
-    "SELECT count(*) v FROM range(5000) WHERE exists((SELECT collect_list(id) FROM range(9000)), x -> x = id)": 5000,
+    "SELECT count(*) v FROM range(5000)"
+    " WHERE exists((SELECT collect_list(id) FROM range(9000)), x -> x = id)": 5000,
 }
 
 

@@ -103,7 +103,8 @@ def test_a_runtime_filter_keeps_unmatched_rows_out_of_the_shuffle(engine):
         "SELECT even, count(*) AS n FROM (SELECT even, id % 3 FROM events GROUP BY ALL) GROUP BY even",
         "SELECT k, count(*) AS n, max(a) AS a FROM events JOIN keys ON even = k GROUP BY k",
         "SELECT k, id, rank() OVER (PARTITION BY k ORDER BY a) AS r FROM events JOIN keys ON even = k",
-        "SELECT k, count(*) AS n FROM events LEFT JOIN (SELECT * FROM keys WHERE k > 999) ON even = k GROUP BY k",
+        "SELECT k, count(*) AS n FROM events LEFT JOIN (SELECT * FROM keys WHERE k > 999) ON even = k"
+        " GROUP BY k",
     ],
 )
 def test_keys_that_are_partitioned_already_are_not_shuffled_again(engine, query):

@@ -1,4 +1,4 @@
-"""Seeded random nests of joins, aggregates, windows, set operations, limits and subqueries, against DuckDB."""
+"""Seeded nests of joins, aggregates, windows, set operations, limits and subqueries, against DuckDB."""
 
 import random
 
@@ -43,7 +43,8 @@ def relation(draw, depth):
             others = ["l.k = r.k AND l.s = r.s", "l.i = r.k", "l.k IS NOT DISTINCT FROM r.k"]
             on = pick([equal, equal, "l.k = r.k AND l.j < r.j", *others])
             columns = ", ".join(f"{pick('l' if kind in ('semi', 'anti') else 'lr')}.{c}" for c in "ikjs")
-            return f"(SELECT {columns} FROM {inner} l {kind} JOIN {relation(draw, draw.randrange(depth))} r ON {on})"
+            right = relation(draw, draw.randrange(depth))
+            return f"(SELECT {columns} FROM {inner} l {kind} JOIN {right} r ON {on})"
         case "group":
             keys = pick(["k", "kj", "ks", "j", "s"])
             columns = ", ".join(c if c in keys else f"max({c}) {c}" for c in "kjs")

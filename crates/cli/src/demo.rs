@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use spillgate_engine::{Bytes, Destination, EngineConfig, Outcome, parse_size};
+use spillgate_engine::{Bytes, Destination, EngineConfig, Outcome, parse_memory};
 use spillgate_files::{Format, SaveMode};
 use spillgate_sql::ast::Read;
 use spillgate_sql::parse_script;
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..=10_000_000_000))]
     rows: u64,
     /// The peak RSS of the whole process
-    #[arg(long, value_name = "SIZE", default_value = "136m", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", default_value = "136m", value_parser = parse_memory)]
     memory: usize,
     /// Leave the orders, the sorted output and the event log in this new directory
     #[arg(long, value_name = "DIR")]

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use spillgate_engine::{Cancellation, Engine, EngineConfig, parse_size};
+use spillgate_engine::{Cancellation, Engine, EngineConfig, parse_memory};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Engine options")]
 pub struct EngineArgs {
     /// The peak RSS of the whole process, such as 512m or 2g [default: half of the machine's or container's]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<usize>,
     /// How many tasks run at once [default: every core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]

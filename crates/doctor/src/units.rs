@@ -1,25 +1,10 @@
 //! Sizes, times and counts, as people read them and as Spark's settings spell them.
 
+pub use spillgate_events::parse_size;
+
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
-
-/// Reads `512m`, `2g`, `1.5GiB` or `10MB`, all in powers of two as in Spark. A bare number counts in `unit`.
-pub fn parse_size(text: &str, unit: u64) -> Option<u64> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = match suffix {
-        "" => unit,
-        "b" => 1,
-        "k" | "kb" | "kib" => KIB,
-        "m" | "mb" | "mib" => MIB,
-        "g" | "gb" | "gib" => GIB,
-        "t" | "tb" | "tib" => GIB << 10,
-        _ => return None,
-    };
-    let number: f64 = number.trim().parse().ok()?;
-    (number >= 0.0).then_some((number * unit as f64) as u64)
-}
 
 /// A size that Spark accepts, with no rounding: `64m`, `1536k`.
 pub fn setting_size(bytes: u64) -> String {

@@ -72,16 +72,16 @@ pub fn default_memory() -> usize {
     unified.chain(others.into_iter().flatten()).min().map_or(2048 * MIB, |allowed| allowed / 2)
 }
 
-/// Reads a size such as `512m`, `2g`, `1.5GB` or `512MiB`. Units are binary, as in Spark; none means bytes.
-pub fn parse_size(text: &str) -> Result<usize, String> {
-    let lower = text.trim().to_lowercase();
-    let (number, unit) = lower.split_at(lower.find(|c: char| c.is_alphabetic()).unwrap_or(lower.len()));
-    let units =
-        [["", "b", "bytes"], ["k", "kb", "kib"], ["m", "mb", "mib"], ["g", "gb", "gib"], ["t", "tb", "tib"]];
-    match (number.trim().parse::<f64>(), units.iter().position(|names| names.contains(&unit))) {
-        (Ok(number), Some(power)) if number >= 0.0 => {
-            Ok((number * (1u64 << (10 * power)) as f64).min(1e18) as usize)
-        }
-        _ => Err(format!("'{}' is not a size; write one such as 512m, 2g or 512MiB", text.escape_debug())),
-    }
+/// Reads a size such as `512m`, `2g` or `512MiB`. A bare number counts in `unit`.
+pub(crate) fn parse_size(text: &str, unit: usize) -> Result<usize, String> {
+    const LARGEST: u64 = 1 << 56;
+    let bytes = spillgate_events::parse_size(text, unit as u64).map(|bytes| bytes.min(LARGEST) as usize);
+    bytes.ok_or_else(|| {
+        format!("'{}' is not a size; write one such as 512m, 2g or 512MiB", text.escape_debug())
+    })
+}
+
+/// Reads a memory budget, in which a bare number is MiB, as it is for Spark.
+pub fn parse_memory(text: &str) -> Result<usize, String> {
+    parse_size(text, MIB)
 }

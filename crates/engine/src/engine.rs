@@ -40,7 +40,7 @@ impl EngineConfig {
 
     fn budget(&self) -> Result<Budget> {
         let memory = self.setting("spark.driver.memory").or(self.setting("spark.executor.memory"));
-        let memory = self.memory.map(Ok).or(memory.map(Setting::size)).transpose()?;
+        let memory = self.memory.map(Ok).or(memory.map(Setting::memory)).transpose()?;
         let master =
             self.setting("spark.master").map(|Setting(key, master)| match master.strip_prefix("local") {
                 Some("") => Ok(Some(1)),

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use spillgate_columns::Codec;
 use spillgate_spill::MIB;
 
-use crate::{Error, Result, parse_size};
+use crate::budget::parse_size;
+use crate::{Error, Result, parse_memory};
 
 /// More partitions than this are refused: each is a task and, in an output, a file.
 pub(crate) const MAX_PARTITIONS: usize = 100_000;
@@ -126,7 +127,11 @@ impl<'a> Setting<'a> {
     }
 
     pub fn size(self) -> Result<usize> {
-        parse_size(self.1).map_err(|_| self.invalid("a size such as 64m"))
+        parse_size(self.1, 1).map_err(|_| self.invalid("a size such as 64m"))
+    }
+
+    pub fn memory(self) -> Result<usize> {
+        parse_memory(self.1).map_err(|_| self.invalid("a size such as 2g"))
     }
 
     pub fn codec(self) -> Result<Codec> {

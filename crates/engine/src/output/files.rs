@@ -130,7 +130,7 @@ impl Run<'_> {
             positions.iter().map(|&at| relation.columns[at].clone()).collect::<Vec<Column>>()
         };
         let encoding = match text {
-            Some(sink) => Encoding::Text { sink, columns: columns_at(&stored), schema },
+            Some(sink) => Encoding::Text { sink: Box::new(sink), columns: columns_at(&stored), schema },
             None => {
                 let codings: Vec<_> = columns_at(&stored).into_iter().map(|column| column.coding).collect();
                 let format =

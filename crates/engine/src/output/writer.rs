@@ -19,7 +19,7 @@ const MAX_ROW_GROUP_BYTES: usize = 32 * MIB;
 
 pub(super) enum Encoding {
     Parquet { format: Arc<ParquetFormat>, extension: &'static str },
-    Text { sink: TextSink, columns: Vec<Column>, schema: SchemaRef },
+    Text { sink: Box<TextSink>, columns: Vec<Column>, schema: SchemaRef },
 }
 
 /// What all the tasks of one write share.

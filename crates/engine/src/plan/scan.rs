@@ -32,12 +32,14 @@ const TEXT_SPLIT_BYTES: usize = 8 * MIB;
 const RANGE_PIECE_ROWS: usize = 1 << 20;
 const MAX_RANGE_PIECES: usize = 1 << 16;
 
+type ReadPiece = Box<dyn Fn(usize, Emit) -> Result<()> + Send + Sync>;
+
 /// The pieces of a set of files, before partition columns are added.
 struct FilePieces {
     columns: Vec<Column>,
     /// Each piece's file, its bytes there, and its size.
     pieces: Vec<(usize, usize, Piece)>,
-    read: Box<dyn Fn(usize, Emit) -> Result<()> + Send + Sync>,
+    read: ReadPiece,
 }
 
 impl Run<'_> {
