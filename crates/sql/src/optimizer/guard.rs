@@ -9,7 +9,7 @@ use datafusion_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, binary_expr
 use spillgate_functions::Kernel;
 
 use super::DfResult;
-use crate::resolver::contains;
+use crate::resolver::{contains, size};
 
 /// Whether an expression fails on some ordinary values.
 pub fn may_fail(expr: &Expr) -> bool {
@@ -39,6 +39,12 @@ fn in_order(expr: Expr) -> Transformed<Expr> {
             if may_fail(&right) =>
         {
             let decisive = op == Operator::Or;
+            // One side must be repeated. Repeating the larger would double a nest of these at each level.
+            if size(&left) < size(&right) {
+                let clauses = vec![(lit(decisive).into(), lit(decisive).into())];
+                let guarded = Expr::Case(Case::new(Some(left.clone()), clauses, Some(right)));
+                return Transformed::yes(binary_expr(*left, op, guarded));
+            }
             let unknown = binary_expr(*right.clone(), op, lit(ScalarValue::Boolean(None)));
             let clauses = vec![(lit(decisive).into(), lit(decisive).into()), (lit(!decisive).into(), right)];
             Transformed::yes(Expr::Case(Case::new(Some(left), clauses, Some(unknown.into()))))

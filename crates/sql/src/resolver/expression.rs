@@ -1,14 +1,13 @@
 //! Resolves expressions.
 
 use arrow::datatypes::{DataType, FieldRef};
-use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr, Operator, binary_expr, when};
 use spillgate_functions::cast::{all_nullable, cast};
 use spillgate_functions::{Args, FunctionKind, Typed, catalog, extract, lookup, types, update_field};
 
 use super::Resolver;
 use super::generate::is_generator;
-use super::relation::{contains, replace};
+use super::relation::{contains, replace, size};
 use super::scope::{Scope, suggestions};
 use crate::ast::{self, Call};
 use crate::optimizer::may_fail;
@@ -299,15 +298,6 @@ impl Resolver<'_> {
         })?;
         Ok(self.call("bit_get", [bits, Typed::literal(place as i32)])?.named(label))
     }
-}
-
-fn size(expr: &Expr) -> usize {
-    let mut nodes = 0;
-    _ = expr.apply(|_| {
-        nodes += 1;
-        Ok(TreeNodeRecursion::Continue)
-    });
-    nodes
 }
 
 /// Restricts the aggregates in `expr` to the rows that meet `condition`.

@@ -224,6 +224,7 @@ impl Resolver<'_> {
 type Pair = (Rc<super::Attribute>, Rc<super::Attribute>);
 
 fn name_sides(joined: &mut Relation, left: &Relation, right: &Relation) {
+    joined.growth = left.growth.max(right.growth);
     joined.columns = [left.columns.as_slice(), &right.columns].concat();
     joined.merged = [left.merged.as_slice(), &right.merged].concat();
 }

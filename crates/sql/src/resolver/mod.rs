@@ -25,7 +25,7 @@ use datafusion_expr::{Expr, LogicalPlan};
 pub(crate) use expression::SPECIAL_FUNCTIONS;
 pub(crate) use generate::GENERATORS;
 pub(crate) use join::join_plans;
-pub(crate) use relation::{column, contains, project, replace};
+pub(crate) use relation::{column, contains, project, replace, size};
 use spillgate_functions::time::Zone;
 use spillgate_functions::{Settings, Typed};
 

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion_common::Column;
-use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr, LogicalPlan, Projection};
 use spillgate_functions::Typed;
 
@@ -17,9 +17,9 @@ use crate::nodes::Operator;
 use crate::optimizer::Compute;
 use crate::{Error, Result};
 
-/// With more dependent steps than this, definitions are hidden from the optimizer, whose time would
-/// grow with the cube of their number.
-const OPEN_STEPS: usize = 8;
+/// The optimizer moves a filter down by writing definitions into it, so each step multiplies its size.
+/// Past this product, definitions are hidden from the optimizer.
+const MOST_GROWTH: usize = 4096;
 
 #[derive(Debug, Clone)]
 pub struct Attribute {
@@ -59,6 +59,8 @@ pub struct Relation {
     /// It is a correlated aggregate with no keys: an outer row that matches nothing has one row too,
     /// which `pending` computes from nulls.
     pub one_row_each: bool,
+    /// How many times larger a filter could grow on its way down `plan`.
+    pub growth: usize,
 }
 
 pub fn column(name: &str) -> Expr {
@@ -77,7 +79,7 @@ pub fn exprs_of(attributes: &[Rc<Attribute>]) -> Vec<Expr> {
 pub fn replace(expr: Expr, mut replacement: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<Expr> {
     let replaced = expr.transform_down(|node| {
         Ok(match replacement(&node)? {
-            Some(new) => Transformed::new(new, true, datafusion_common::tree_node::TreeNodeRecursion::Jump),
+            Some(new) => Transformed::new(new, true, TreeNodeRecursion::Jump),
             None => Transformed::no(node),
         })
     });
@@ -88,10 +90,29 @@ pub fn contains(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
     expr.exists(|node| Ok(test(node))).unwrap_or(false)
 }
 
+/// The nodes in an expression.
+pub fn size(expr: &Expr) -> usize {
+    let mut nodes = 0;
+    _ = expr.apply(|_| {
+        nodes += 1;
+        Ok(TreeNodeRecursion::Continue)
+    });
+    nodes
+}
+
 impl Relation {
     pub fn new(plan: LogicalPlan, columns: Attributes) -> Self {
         let (pending, dropped, merged, correlated) = Default::default();
-        Self { plan: Arc::new(plan), pending, columns, dropped, merged, correlated, one_row_each: false }
+        Self {
+            plan: Arc::new(plan),
+            pending,
+            columns,
+            dropped,
+            merged,
+            correlated,
+            one_row_each: false,
+            growth: 1,
+        }
     }
 
     /// The plan as it is, without the pending columns.
@@ -127,7 +148,14 @@ impl Relation {
             steps.insert(name, after);
         }
         let count = steps.values().max().map_or(0, |last| last + 1);
-        if count > OPEN_STEPS || pending.iter().any(|(value, _)| value.expr.is_volatile()) {
+        let mut factors = vec![1; count];
+        for (value, name) in pending.iter().filter(|(value, _)| !matches!(value.expr, Expr::Column(_))) {
+            let uses = value.expr.column_refs_counts().values().sum::<usize>().max(2);
+            factors[steps[&**name]] = uses.max(factors[steps[&**name]]);
+        }
+        self.growth = factors.into_iter().fold(self.growth, usize::saturating_mul);
+        if self.growth > MOST_GROWTH || pending.iter().any(|(value, _)| value.expr.is_volatile()) {
+            self.growth = 1;
             self.hoist_subqueries(&mut pending)?;
             self.plan = Arc::new(Compute::over(self.plan.clone(), pending)?);
             return Ok(self.plan.clone());

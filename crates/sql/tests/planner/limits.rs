@@ -49,6 +49,20 @@ fn long_generated_queries_are_ordinary() {
 }
 
 #[test]
+fn plans_do_not_double_with_each_step() {
+    let step = |n| format!("t{n} AS (SELECT if(id > 5, id - 1, id + 1) AS id FROM t{} WHERE id <> 0)", n - 1);
+    let steps: Vec<_> = (1..14).map(step).collect();
+    let guards: String = (0..16).map(|n| format!("({n} / id > 0 {} ", ["AND", "OR"][n % 2])).collect();
+    for sql in [
+        format!("WITH t0 AS (TABLE sales), {} SELECT * FROM t13", steps.join(", ")),
+        format!("SELECT {guards}true{} AS r FROM sales", ")".repeat(16)),
+    ] {
+        let printed = query(&sql).unwrap().plan.display_indent().to_string().len();
+        assert!(printed < 1 << 20, "{printed} bytes for {sql}");
+    }
+}
+
+#[test]
 fn a_query_past_a_limit_is_refused() {
     let doubling: Vec<_> = (1..40)
         .map(|n| format!("t{n} AS (SELECT * FROM t{0} UNION ALL SELECT * FROM t{0})", n - 1))
