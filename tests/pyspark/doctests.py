@@ -39,6 +39,13 @@ API = [
 ]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE | doctest.IGNORE_EXCEPTION_DETAIL
 LONG_FLOAT = re.compile(r"\d+\.\d{12,}")
+# Examples that print a detail of Spark's implementation, where another answer is as right.
+OUR_OWN = {
+    "DataFrame.hint": "Spark's plan text",
+    "DataFrame.sample": "Spark's draw with replacement",
+    "functions.approx_count_distinct": "Spark's estimate",
+    "functions.uuid": "Spark's draw",
+}
 # What spillgate does not set out to have.
 LEFT_OUT = re.compile("RDD|Streaming|MLlib|Python UDFs")
 
@@ -47,7 +54,7 @@ LEFT_OUT = re.compile("RDD|Streaming|MLlib|Python UDFs")
 class Result:
     owner: str
     name: str
-    verdict: str  # passed, reordered, refused, own plan, left out, or wrong
+    verdict: str  # passed, reordered, refused, our own, left out, or wrong
     detail: str = ""
 
 
@@ -68,6 +75,8 @@ class Checker(doctest.OutputChecker):
     reordered = False
 
     def check_output(self, want, got, optionflags):
+        if super().check_output(want, got, optionflags):
+            return True
         if LONG_FLOAT.search(want):
             # Its last digits depend on the order of the sums, and so does the width of its column.
             want, got = (
@@ -104,8 +113,8 @@ class Runner(doctest.DebugRunner):
             described = f"{type(error).__name__}: {error}"
             return refusal(described) or ("wrong", failure.example.source + described)
         except doctest.DocTestFailure as failure:
-            if failure.example.want.startswith("== Physical Plan"):
-                return "own plan", "Spark's own physical plan"
+            if test.name in OUR_OWN:
+                return "our own", OUR_OWN[test.name]
             shown = f"{failure.example.source}want:\n{failure.example.want}got:\n{failure.got}"
             return refusal(failure.got) or ("wrong", shown)
         return "reordered" if self.checker.reordered else "passed", ""
@@ -124,7 +133,7 @@ def examples(owner):
             inspect.getdoc(getattr(holder, name)) if callable(member) or isinstance(member, property) else ""
         )
         test = doctest.DocTestParser().get_doctest(
-            text or "", dict(vars(inspect.getmodule(holder))), name, None, 0
+            text or "", dict(vars(inspect.getmodule(holder))), f"{owner}.{name}", None, 0
         )
         if any(example.want and not example.options.get(doctest.SKIP) for example in test.examples):
             yield name, test
@@ -153,26 +162,26 @@ def share(results):
     total, good = len(results) - counts["left out"], counts["passed"] + counts["reordered"]
     return (
         f"{good} of {total} ({good / max(total, 1):.0%}) | {counts['reordered']} | {counts['refused']} | "
-        f"{counts['own plan']} | {counts['wrong']} | {counts['left out']}"
+        f"{counts['our own']} | {counts['wrong']} | {counts['left out']}"
     )
 
 
 def shares(api, of_functions):
-    return f"""| Examples of | Pass | Of those, reordered | Refused by name | Own plan | Wrong | Left out |
+    return f"""| Examples of | Pass | Of those, reordered | Refused by name | Our own | Wrong | Left out |
 |---|---|---|---|---|---|---|
 | The classes below | {share(api)} |
 | `pyspark.sql.functions` | {share(of_functions)} |"""
 
 
 def api_table(api):
-    lines = ["| Class | Every example passes | An example is refused, for lack of |", "|---|---|---|"]
+    lines = ["| Class | Every example passes | An example fails, for lack of |", "|---|---|---|"]
     for owner in API:
         own = [result for result in api if result.owner == owner]
         works = ", ".join(f"`{result.name}`" for result in own if not result.detail)
         lacks = "; ".join(
             f"`{result.name}`: {result.detail}"
             for result in own
-            if result.verdict in ("refused", "own plan", "left out")
+            if result.verdict in ("refused", "our own", "left out")
         )
         lines += [f"| {owner} | {works} | {lacks} |"] if own else []
     return "\n".join(lines)

@@ -78,6 +78,7 @@ def client(url, seed, deadline, out):
     draw, counts = random.Random(seed), Counter()
     while time.monotonic() < deadline:
         with SparkSession(url) as spark:
+            spark.client.set_retry_policies([])
             spark.conf.set("spark.sql.adaptive.enabled", draw.random() < 0.7)
             spark.conf.set("spark.sql.shuffle.partitions", draw.choice([1, 4, 50]))
             query, keys = (

@@ -49,3 +49,9 @@ def test_a_notebook_table_escapes_its_text(spark):
     spark.conf.set("spark.sql.repl.eagerEval.enabled", True)
     html = spark.createDataFrame([("<i>",)], ["<b>"])._repr_html_()
     assert "<th>&lt;b&gt;</th>" in html and "<td>&lt;i&gt;</td>" in html
+
+
+def test_a_limit_leaves_rows_their_partitions(spark):
+    before = spark.range(0, 6, 1, 3).select(F.spark_partition_id())
+    rows = before.limit(5).select("*", F.monotonically_increasing_id()).collect()
+    assert [tuple(row) for row in rows] == [(0, 0), (0, 1), (1, 2), (1, 3), (2, 4)]

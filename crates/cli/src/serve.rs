@@ -77,7 +77,9 @@ pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn start(args: &Args) -> Result<(Arc<Engine>, Server, Option<spillgate_ui::Server>), Box<dyn Error>> {
+type Started = (Arc<Engine>, Server, Option<spillgate_ui::Server>);
+
+fn start(args: &Args) -> Result<Started, Box<dyn Error>> {
     let mut config = args.engine.config();
     if args.private {
         let line = io::stdin().lines().next().ok_or("no settings were given")??;

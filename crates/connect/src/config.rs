@@ -13,8 +13,10 @@ pub struct Application {
     /// Settings that were fixed at the start, as the user wrote them.
     pub fixed: BTreeMap<String, String>,
     /// Answers the keys whose values are worked out on request.
-    pub report: Box<dyn Fn(&str) -> Option<String> + Send + Sync>,
+    pub report: Box<Report>,
 }
+
+type Report = dyn Fn(&str) -> Option<String> + Send + Sync;
 
 /// Settings that PySpark or this crate reads, with their defaults.
 const CLIENT_SETTINGS: &[(&str, Option<&str>)] = &[

@@ -25,8 +25,11 @@ pub struct Uploads {
     /// By their hashes.
     chunks: Mutex<HashMap<String, Chunk>>,
     /// One leaf for each upload, so that a cache recognises it.
-    tables: Mutex<HashMap<(Vec<String>, Option<SchemaRef>), Node>>,
+    tables: Mutex<HashMap<TableKey, Node>>,
 }
+
+/// The hashes of its chunks, and any schema that was declared for them.
+type TableKey = (Vec<String>, Option<SchemaRef>);
 
 #[derive(Clone, Copy)]
 struct Chunk {

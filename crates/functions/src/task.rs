@@ -20,6 +20,20 @@ pub fn begin(partition: usize) {
     TASK.set(Task { partition, states: HashMap::new() });
 }
 
+/// The state of a partition that the running task computes on the way to its own.
+pub struct Inner(Task);
+
+impl Inner {
+    pub fn new(partition: usize) -> Self {
+        Self(Task { partition, ..Task::default() })
+    }
+
+    /// Makes it this thread's state, or on every second call puts the other back.
+    pub fn switch(&mut self) {
+        TASK.with_borrow_mut(|task| std::mem::swap(task, &mut self.0));
+    }
+}
+
 pub(crate) fn partition() -> usize {
     TASK.with_borrow(|task| task.partition)
 }

@@ -127,19 +127,16 @@ impl Run<'_> {
         let arguments =
             format!("{}, offset {skip}", fetch.map_or("all".to_owned(), |fetch| fetch.to_string()));
         let (node, columns) = (self.node("GlobalLimit", arguments, &[&input.node]), input.columns.clone());
-        let mut limited =
-            input.coalesce(1).whole_partitions().map_pieces(node, columns, move |_, feed, emit| {
-                let (mut seen, mut satisfied) = (0, false);
-                let outcome = feed(&mut |batch| {
-                    emit(
-                        batch.slice(skip.saturating_sub(seen).min(batch.rows)..(end - seen).min(batch.rows)),
-                    )?;
-                    seen += batch.rows;
-                    satisfied = seen >= end;
-                    if satisfied { Err(Error::Satisfied) } else { Ok(()) }
-                });
-                if satisfied { Ok(()) } else { outcome }
+        let mut limited = input.gathered().map_pieces(node, columns, move |_, feed, emit| {
+            let (mut seen, mut satisfied) = (0, false);
+            let outcome = feed(&mut |batch| {
+                emit(batch.slice(skip.saturating_sub(seen).min(batch.rows)..(end - seen).min(batch.rows)))?;
+                seen += batch.rows;
+                satisfied = seen >= end;
+                if satisfied { Err(Error::Satisfied) } else { Ok(()) }
             });
+            if satisfied { Ok(()) } else { outcome }
+        });
         let piece = &mut limited.pieces[0];
         if end < piece.rows {
             (piece.bytes, piece.rows) = (piece.bytes.div_ceil(piece.rows) * end, end);

@@ -211,6 +211,26 @@ impl Relation {
         Self { node, columns, pieces, partitions, traits, clustered, read }
     }
 
+    /// All the rows as one piece. Unlike `coalesce`, each is still computed as part of its own partition.
+    pub fn gathered(self) -> Self {
+        let whole = self.clone().coalesce(1).whole_partitions();
+        let read: Read = Arc::new(move |context, _, emit| {
+            self.partitions.iter().enumerate().try_for_each(|(partition, pieces)| {
+                let mut inner = spillgate_sql::task::Inner::new(partition);
+                inner.switch();
+                let outcome = self.read(context, pieces.clone(), &mut |batch| {
+                    inner.switch();
+                    let outcome = emit(batch);
+                    inner.switch();
+                    outcome
+                });
+                inner.switch();
+                outcome
+            })
+        });
+        Self { read, ..whole }
+    }
+
     /// Joins neighbouring partitions until there are at most `count`.
     pub fn coalesce(mut self, count: usize) -> Self {
         let (before, count) = (self.partitions.len(), count.clamp(1, self.partitions.len()));
