@@ -40,7 +40,7 @@ impl RangeBounds {
         let order = sorted_order(sample, options, rows);
         let compare = comparator(sample, sample, options)?;
         let (by_first, cuts) = (comparator(&sample[..1], &sample[..1], options)?, ranges * finer);
-        let at = |cut: usize| order.get((cut * rows / cuts).checked_sub(1)?).copied();
+        let at = |cut: usize| order.get((cut * rows).div_ceil(cuts).checked_sub(1)?).copied();
         let is_hot = |cut: usize| {
             [cut - 1, cut + 1].into_iter().any(|other| {
                 at(other).zip(at(cut)).is_some_and(|(a, b)| by_first(a as usize, b as usize).is_eq())
