@@ -238,7 +238,8 @@ def test_files_that_differ_in_column_order_and_letter_case(engine):
     assert rows_of(found) == [(1, "a", {"x": 1, "y": 2}), (2, "b", {"x": 3, "y": 4})]
 
 
-@pytest.mark.parametrize("seed", range(8))
+# Seed 118 makes an offset in the footer negative.
+@pytest.mark.parametrize("seed", [*range(8), 118])
 def test_damaged_bytes_give_rows_or_an_error_that_names_the_file(engine, seed):
     random = Random(seed)
     table = random_table(random, 60, SPARK_TYPES, columns=4, keys=[pa.string()])

@@ -131,6 +131,13 @@ impl Footer {
             if first_leaves.last() != Some(&metadata.parquet_schema().num_columns()) {
                 return Err("its schema has a column that Arrow cannot represent".into());
             }
+            let start = |chunk: &ColumnChunkMetaData| {
+                chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())
+            };
+            let mut chunks = metadata.metadata().row_groups().iter().flat_map(RowGroupMetaData::columns);
+            if chunks.any(|chunk| start(chunk) < 0 || chunk.compressed_size() < 0) {
+                return Err("its footer gives a column a negative offset or size".into());
+            }
             Ok(Self { metadata, first_leaves })
         })
     }
