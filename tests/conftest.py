@@ -45,3 +45,13 @@ def binary():
 @pytest.fixture(scope="session")
 def shared():
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def bucket(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip(MARKERS["s3"])
+    from s3_server import s3_server
+
+    with s3_server(tmp_path_factory.mktemp("s3")) as bucket:
+        yield bucket

@@ -4,17 +4,15 @@ import functools
 import http.server
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
-import urllib.request
 import zipfile
 from contextlib import contextmanager
 
 import pytest
 import sample_logs
-from ui_support import BINARY, DIRECT, fetch, free_port, running, ui, until
+from ui_support import BINARY, ui
 
 
 def doctor(*locations, env=None):
@@ -49,43 +47,17 @@ def logs(tmp_path):
 
 
 @pytest.mark.s3
-@pytest.mark.skipif(not shutil.which("weed"), reason="needs seaweedfs")
-def test_logs_in_s3(logs, tmp_path):
-    identity = {
-        "name": "test",
-        "credentials": [{"accessKey": "key", "secretKey": "right"}],
-        "actions": ["Admin"],
-    }
-    (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    parts = ["master", "volume", "filer", "s3"]
-    ports = {name: free_port() for part in parts for name in [f"{part}.port", f"{part}.port.grpc"]}
-    command = ["weed", "server", "-s3", f"-dir={tmp_path}", f"-s3.config={tmp_path / 's3.json'}"]
-    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
-    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=16", "-volume.preStopSeconds=0"]
-    command += [f"-{name}={port}" for name, port in ports.items()]
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-    # With a key and an endpoint given, the client has no reason to ask any other address.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-    env |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "right"}
-    with running(command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        until(lambda: fetch(endpoint), seconds=90)
-        for file in filter(os.path.isfile, logs.rglob("*")):
-            path = urllib.request.pathname2url(str(file.relative_to(tmp_path)))
-            address = f"http://127.0.0.1:{ports['filer.port']}/buckets/bucket/{path}"
-            upload = urllib.request.Request(
-                address, file.read_bytes(), {"Content-Type": "text/plain"}, method="PUT"
-            )
-            until(lambda upload=upload: DIRECT.open(upload).close() is None)
-
-        expected = diagnoses(logs)
-        assert len(expected) == 3
-        assert diagnoses("s3://bucket/spark logs/", env=env) == expected
-        assert diagnoses("s3://bucket", env=env) == expected
-        for name, one in zip(["app-1", "eventlog_v2_app-2", "old.zip"], expected, strict=True):
-            assert diagnoses(f"s3a://bucket/spark logs/{name}", env=env) == [one]
-        assert_refused(doctor("s3://bucket/nothing", env=env), "no Spark event log in s3://bucket/nothing")
-        assert_refused(doctor("s3://bucket/spark logs", env=env | {"AWS_SECRET_ACCESS_KEY": "wrong"}), "403")
-        server.kill()
+def test_logs_in_s3(logs, bucket):
+    bucket.put_tree(logs, "logs/spark logs")
+    env, url = bucket.env, "s3://bucket/logs/spark logs"
+    expected = diagnoses(logs)
+    assert len(expected) == 3
+    assert diagnoses(f"{url}/", env=env) == expected
+    assert diagnoses("s3://bucket/logs", env=env) == expected
+    for name, one in zip(["app-1", "eventlog_v2_app-2", "old.zip"], expected, strict=True):
+        assert diagnoses(f"s3a://bucket/logs/spark logs/{name}", env=env) == [one]
+    assert_refused(doctor("s3://bucket/nothing", env=env), "no Spark event log in s3://bucket/nothing")
+    assert_refused(doctor(url, env=env | {"AWS_SECRET_ACCESS_KEY": "wrong"}), "403")
 
 
 def test_another_server_is_read_by_the_url_of_any_of_its_pages(logs):

@@ -35,10 +35,10 @@ pub struct Args {
     /// Read the statements from a file, or with - from standard input
     #[arg(short, long, value_name = "FILE")]
     file: Option<PathBuf>,
-    /// Name a file, a directory or a glob as a table
+    /// Name a file, a directory or a glob as a table; it may be an s3://, gs:// or abfss:// URL
     #[arg(long = "table", value_name = "NAME=PATH", value_parser = key_and_value)]
     tables: Vec<(String, String)>,
-    /// Write the last query's rows to this directory, as Spark does, instead of printing them
+    /// Write the last query's rows to this directory or URL, as Spark does, instead of printing them
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
     /// [default: parquet with --output, otherwise table]
@@ -93,6 +93,12 @@ impl Args {
     }
 
     fn destination(&self) -> Result<Option<Destination>, Box<dyn Error>> {
+        // A URL with a secret in it is refused before any message can quote it.
+        self.output
+            .as_deref()
+            .and_then(|path| path.to_str())
+            .map(spillgate_files::resolve_path)
+            .transpose()?;
         match (&self.output, self.format) {
             (None, Some(OutputFormat::Parquet)) => Err("--format parquet needs --output DIR".into()),
             (Some(_), Some(OutputFormat::Table)) => {
@@ -170,7 +176,13 @@ fn run_script(
                 });
                 let path = destination.path.display();
                 match result.map_err(|error| {
-                    format!("{error}\nnothing was written to {path}, and the temporary files were removed")
+                    if spillgate_files::is_url(&path.to_string()) {
+                        format!("{error}\nunless its commit was cut short, this run left {path} unchanged")
+                    } else {
+                        format!(
+                            "{error}\nnothing was written to {path}, and the temporary files were removed"
+                        )
+                    }
                 })? {
                     _ if args.quiet => {}
                     Some(all) => eprintln!(

@@ -10,5 +10,5 @@ mod values;
 mod write;
 
 pub use coding::Coding;
-pub use read::{Comparison, ParquetScan, ParquetTable, Predicate, RowGroup, adapt};
+pub use read::{Comparison, ParquetFile, ParquetScan, ParquetTable, Predicate, RowGroup, adapt};
 pub use write::{Codec, ParquetFormat, ParquetWriter};

@@ -189,7 +189,7 @@ impl Session {
         let written =
             self.run(Mode::Execute, description, cancellation, |run| run.write(query, destination, &zone))?;
         // As in Spark, a cache never hides what the session has written.
-        let directory = spillgate_files::local_path(&destination.path.to_string_lossy())?;
+        let directory = spillgate_files::resolve_path(&destination.path.to_string_lossy())?;
         let stale = |table: &dyn TableSource| {
             Table::of(table).files().iter().any(|file| file.starts_with(&directory))
         };

@@ -20,6 +20,12 @@ pub enum Error {
     OutputExists(PathBuf),
     #[error("refusing to write to {}: {reason}; it is unchanged\nhelp: name a new directory", path.display())]
     OutputRefused { path: PathBuf, reason: String },
+    #[error(
+        "a commit to {output} is under way or was cut short\nhelp: wait for it or, if its run has ended, {repair}"
+    )]
+    UnfinishedCommit { output: String, repair: String },
+    #[error("cannot commit {}: {cause}\n{state}", path.display())]
+    CommitCutShort { path: PathBuf, cause: io::Error, state: Box<Error> },
     #[error("no file matches {0}")]
     NotFound(String),
     /// Input or an option that makes no sense.

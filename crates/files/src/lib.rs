@@ -2,7 +2,7 @@
 //!
 //! - [`list`] turns paths into data files and their Hive partition values.
 //! - [`TextSource`] reads CSV and JSON; [`TextSink`] and [`TableWriter`] write text.
-//! - [`Output`] stages a directory of part files and commits it in one step.
+//! - [`Output`] stages a directory of part files and commits it, on a disk or in an object store.
 
 mod compression;
 mod error;
@@ -13,14 +13,16 @@ mod options;
 mod output;
 mod parallel;
 mod read;
+mod store_listing;
 mod time;
 mod write;
 
 pub use error::{Error, Result};
 pub use format::Format;
 pub use hive::partition_directory;
-pub use listing::{DataFile, Listing, list, local_path};
+pub use listing::{DataFile, Listing, list, resolve_path};
 pub use options::Options;
 pub use output::{Output, OutputFile, SaveMode, remove_staged_outputs};
 pub use read::{TextReader, TextSource};
+pub use spillgate_stores::is_url;
 pub use write::{TableWriter, TextSink, TextWriter};

@@ -1,21 +1,47 @@
 //! Turns paths, directories and globs into data files, by Spark's rules.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{self, Path, PathBuf};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use glob::Pattern;
+use spillgate_stores::{Location, Object, is_url};
 
 use crate::error::Context;
 use crate::options::bad_value;
+use crate::store_listing::list_store;
 use crate::{Error, Format, Options, Result, hive};
+
+pub(crate) const GLOB_CHARACTERS: [char; 4] = ['*', '?', '[', '{'];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DataFile {
+    /// The URL, if the file is an object in a store.
     pub path: PathBuf,
     pub size: u64,
+    pub object: Option<Object>,
+}
+
+impl DataFile {
+    pub(crate) fn bytes(&self, range: Range<u64>) -> io::Result<Box<dyn Read + Send>> {
+        if let Some(object) = &self.object {
+            return Ok(Box::new(object.reader(range)));
+        }
+        let mut file = File::open(&self.path)?;
+        file.seek(SeekFrom::Start(range.start))?;
+        Ok(Box::new(file.take(range.end.saturating_sub(range.start))))
+    }
+
+    pub(crate) fn head(&self, length: u64) -> Result<Vec<u8>> {
+        let mut head = Vec::new();
+        self.bytes(0..length)
+            .and_then(|mut bytes| bytes.read_to_end(&mut head))
+            .context("read", &self.path)?;
+        Ok(head)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -38,11 +64,7 @@ impl Listing {
         };
         let mut named = self.files.iter().filter_map(|file| Some((Format::of_name(&file.path)?, &file.path)));
         let Some((format, path)) = named.next() else {
-            let mut head = Vec::new();
-            File::open(&first.path)
-                .and_then(|file| file.take(64).read_to_end(&mut head))
-                .context("read", &first.path)?;
-            return Ok(Format::of_content(&head));
+            return Ok(Format::of_content(&first.head(64)?));
         };
         match named.find(|(other, _)| *other != format) {
             None => Ok(format),
@@ -60,7 +82,7 @@ impl Listing {
 /// Takes the options `basePath`, `pathGlobFilter` and `recursiveFileLookup`, and reads `timeZone`.
 /// A partition column that `schema` names has the type given there; the others' types are inferred.
 pub fn list(paths: &[impl AsRef<str>], options: &mut Options, schema: Option<&Schema>) -> Result<Listing> {
-    let base = options.take("basePath").map(|base| local_path(&base)).transpose()?;
+    let base = options.take("basePath").map(|base| resolve_path(&base)).transpose()?;
     let filter = options.take("pathGlobFilter");
     let mut walk = Walk {
         recursive: options.take_flag("recursiveFileLookup")?.unwrap_or(false),
@@ -68,17 +90,28 @@ pub fn list(paths: &[impl AsRef<str>], options: &mut Options, schema: Option<&Sc
         files: Vec::new(),
     };
     let mut directories = Vec::new();
-    for path in paths {
-        for root in expand(path.as_ref())? {
+    let recursive = walk.recursive;
+    let mut note_directory = |root: &Path, file: &DataFile| -> Result<()> {
+        let below = file.path.strip_prefix(base.as_deref().unwrap_or(root));
+        let below =
+            below.map_err(|_| Error::Invalid(format!("{} is outside basePath", file.path.display())))?;
+        directories.push(below.parent().filter(|_| !recursive).unwrap_or(Path::new("")).to_owned());
+        Ok(())
+    };
+    for path in paths.iter().map(AsRef::as_ref) {
+        if is_url(path) {
+            for (root, file) in list_store(path, recursive)? {
+                if walk.wants(&file) {
+                    note_directory(&root, &file)?;
+                    walk.files.push(file);
+                }
+            }
+            continue;
+        }
+        for root in expand(path)? {
             let first = walk.files.len();
             walk.visit(&root)?;
-            for file in &walk.files[first..] {
-                let below = file.path.strip_prefix(base.as_ref().unwrap_or(&root));
-                let below = below
-                    .map_err(|_| Error::Invalid(format!("{} is outside basePath", file.path.display())))?;
-                directories
-                    .push(below.parent().filter(|_| !walk.recursive).unwrap_or(Path::new("")).to_owned());
-            }
+            walk.files[first..].iter().try_for_each(|file| note_directory(&root, file))?;
         }
     }
     let zone = crate::time::take_zone(&mut options.clone())?;
@@ -87,15 +120,16 @@ pub fn list(paths: &[impl AsRef<str>], options: &mut Options, schema: Option<&Sc
     Ok(Listing { files: walk.files, partitions, paths })
 }
 
-/// The absolute path that `text` names. URLs other than `file:` are refused.
-pub fn local_path(text: &str) -> Result<PathBuf> {
+/// The error leaves the URL out, since it may hold a secret.
+pub(crate) fn store_location(url: &str) -> Result<Location> {
+    Location::parse(url).map_err(|cause| Error::Invalid(format!("cannot use the URL: {cause}")))
+}
+
+/// The absolute path that `text` names, or for an object store, the one spelling of its URL.
+pub fn resolve_path(text: &str) -> Result<PathBuf> {
     let path = match text.split_once(":/") {
         Some(("file", _)) => text["file:".len()..].strip_prefix("//").unwrap_or(&text["file:".len()..]),
-        Some((scheme, rest))
-            if rest.starts_with('/') && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()) =>
-        {
-            return Err(Error::Unsupported(format!("the object store {scheme}://")));
-        }
+        _ if is_url(text) => return Ok(store_location(text)?.to_string().into()),
         _ => text,
     };
     path::absolute(path).context("find", Path::new(path))
@@ -103,11 +137,11 @@ pub fn local_path(text: &str) -> Result<PathBuf> {
 
 /// The paths that a glob matches. A path that exists stands for itself, whatever its characters.
 fn expand(text: &str) -> Result<Vec<PathBuf>> {
-    let path = local_path(text)?;
+    let path = resolve_path(text)?;
     // The directories that exist are literal too: the working directory may hold a bracket.
     let literal = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("/"));
     let rest = path.strip_prefix(literal).unwrap_or(&path).to_string_lossy();
-    if !rest.contains(['*', '?', '[', '{']) {
+    if !rest.contains(GLOB_CHARACTERS) {
         return Ok(vec![path]);
     }
     let mut matches = Vec::new();
@@ -134,7 +168,7 @@ fn expand(text: &str) -> Result<Vec<PathBuf>> {
 }
 
 /// Spells out Hadoop's `{a,b}`, which the `glob` crate lacks.
-fn alternatives(pattern: &str) -> Vec<String> {
+pub(crate) fn alternatives(pattern: &str) -> Vec<String> {
     let braces = pattern.split_once('}').and_then(|(head, after)| Some((head.rsplit_once('{')?, after)));
     match braces {
         Some(((before, choices), after)) => {
@@ -150,7 +184,7 @@ fn name_patterns(filter: &str) -> Result<Vec<Pattern>> {
     alternatives(filter).iter().map(compile).collect()
 }
 
-fn is_hidden(name: &std::ffi::OsStr) -> bool {
+pub(crate) fn is_hidden(name: &std::ffi::OsStr) -> bool {
     let name = name.to_string_lossy();
     name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.ends_with("._COPYING_")
 }
@@ -170,12 +204,17 @@ impl Walk {
         if !metadata.is_file() {
             return Err(Error::Unsupported(format!("reading a pipe or device ({})", path.display())));
         }
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let wanted = self.filter.as_ref().is_none_or(|filter| filter.iter().any(|glob| glob.matches(&name)));
-        if wanted && metadata.len() > 0 {
-            self.files.push(DataFile { path: path.to_owned(), size: metadata.len() });
+        let file = DataFile { path: path.to_owned(), size: metadata.len(), object: None };
+        if self.wants(&file) {
+            self.files.push(file);
         }
         Ok(())
+    }
+
+    fn wants(&self, file: &DataFile) -> bool {
+        let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+        file.size > 0
+            && self.filter.as_ref().is_none_or(|filter| filter.iter().any(|glob| glob.matches(&name)))
     }
 
     fn visit_directory(&mut self, directory: &Path) -> Result<()> {

@@ -185,13 +185,17 @@ pub(super) fn unify(
     let mut candidates: Vec<Vec<Candidate>> =
         types.iter().map(|t| t.iter().map(|_| Candidate::default()).collect()).collect();
     let mut total_bytes = 0;
+    // In a store, each dictionary would be a wait before any task could start.
+    if groups.iter().any(|group| table.file(group.file).object.is_some()) {
+        candidates.iter_mut().flatten().for_each(Candidate::abandon);
+    }
     for groups in groups.chunk_by(|a, b| a.file == b.file) {
         if candidates.iter().flatten().all(|candidate| candidate.abandoned) {
             break;
         }
-        let (footer, path) = (table.footer(groups[0].file)?, table.path(groups[0].file));
-        reading(path, || {
-            let source = Source::open(path)?;
+        let (footer, file) = (table.footer(groups[0].file)?, table.file(groups[0].file));
+        reading(&file.path, || {
+            let source = Source::open(file, |_| Vec::new())?;
             for (field, candidates) in fields.iter().zip(&mut candidates) {
                 let column =
                     footer.column(field.name()).filter(|own| own.field.data_type() == field.data_type());

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
@@ -18,13 +18,24 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 use spillgate_spill::{Error, Result};
+use spillgate_stores::Object;
 
 use super::Fault;
+use super::remote::ReadAhead;
 use super::schema::position_of;
 use crate::coding::{count_leaves, map_children, retyped};
 
 /// Enough for a page header with statistics.
 const HEADER_BUFFER: usize = 512;
+/// Enough for most footers, so that one request to a store finds the footer's length and its bytes.
+const TAIL_BYTES: u64 = 64 << 10;
+const CONCURRENT_FOOTERS: usize = 8;
+
+pub struct ParquetFile {
+    /// The URL, if the file is an object in a store.
+    pub path: PathBuf,
+    pub object: Option<Object>,
+}
 
 /// Runs `read`, and names the file in its failure. The `parquet` crate can panic on corrupt bytes.
 pub(super) fn reading<T>(path: &Path, read: impl FnOnce() -> Result<T, Fault>) -> Result<T> {
@@ -32,17 +43,29 @@ pub(super) fn reading<T>(path: &Path, read: impl FnOnce() -> Result<T, Fault>) -
     outcome.map_err(|reason| Error::BadInput { path: path.to_owned(), reason: reason.to_string() })
 }
 
+enum Medium {
+    Disk(File),
+    Store(ReadAhead),
+}
+
 #[derive(Clone)]
 pub(super) struct Source {
-    file: Arc<File>,
+    medium: Arc<Medium>,
     len: u64,
     position: u64,
 }
 
 impl Source {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        Ok(Self { len: file.metadata()?.len(), file: Arc::new(file), position: 0 })
+    /// For a file in a store, `wanted` is given its size, and names the ranges to read ahead in.
+    pub fn open(file: &ParquetFile, wanted: impl FnOnce(u64) -> Vec<Range<u64>>) -> io::Result<Self> {
+        let (len, medium) = match &file.object {
+            Some(object) => (object.size, Medium::Store(ReadAhead::new(object, wanted(object.size))?)),
+            None => {
+                let file = File::open(&file.path)?;
+                (file.metadata()?.len(), Medium::Disk(file))
+            }
+        };
+        Ok(Self { medium: Arc::new(medium), len, position: 0 })
     }
 
     pub fn pages(
@@ -56,7 +79,10 @@ impl Source {
 
 impl Read for Source {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read_at(buffer, self.position)?;
+        let read = match &*self.medium {
+            Medium::Disk(file) => file.read_at(buffer, self.position)?,
+            Medium::Store(object) => (&object.read_at(self.position, buffer.len())?[..]).read(buffer)?,
+        };
         self.position += read as u64;
         Ok(read)
     }
@@ -82,10 +108,18 @@ impl ChunkReader for Source {
         let mut bytes = Vec::with_capacity(length);
         while bytes.len() < length {
             let position = start + bytes.len() as u64;
-            if rustix::io::pread(&self.file, rustix::buffer::spare_capacity(&mut bytes), position)
-                .map_err(io::Error::from)?
-                == 0
-            {
+            let read = match &*self.medium {
+                Medium::Disk(file) => {
+                    rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), position)
+                        .map_err(io::Error::from)?
+                }
+                Medium::Store(object) => {
+                    let piece = object.read_at(position, length - bytes.len())?;
+                    bytes.extend_from_slice(&piece);
+                    piece.len()
+                }
+            };
+            if read == 0 {
                 return Err(ParquetError::EOF("the file is cut short".to_owned()));
             }
         }
@@ -109,9 +143,10 @@ pub(super) struct Footer {
 
 impl Footer {
     /// Types come from the Parquet schema alone, as in Spark, not from a writer's Arrow schema.
-    pub fn read(path: &Path) -> Result<Self> {
-        reading(path, || {
-            let source = Source::open(path)?;
+    pub fn read(file: &ParquetFile) -> Result<Self> {
+        reading(&file.path, || {
+            let source =
+                Source::open(file, |size| Vec::from_iter(Some(size.saturating_sub(TAIL_BYTES)..size)))?;
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
             let mut metadata = ArrowReaderMetadata::load(&source, options.clone())
                 .map_err(|error| format!("it is not a Parquet file, or it is cut short ({error})"))?;
@@ -140,6 +175,25 @@ impl Footer {
             }
             Ok(Self { metadata, first_leaves })
         })
+    }
+
+    /// Local footers are read one by one. Those in a store are read together, since each is a wait.
+    pub fn read_all(files: &[ParquetFile]) -> impl Iterator<Item = Result<Self>> {
+        files.chunks(CONCURRENT_FOOTERS).flat_map(|files| -> Box<dyn Iterator<Item = _>> {
+            if files.iter().all(|file| file.object.is_none()) {
+                return Box::new(files.iter().map(Self::read));
+            }
+            let footers: Vec<_> = std::thread::scope(|scope| {
+                let readers: Vec<_> = files.iter().map(|file| scope.spawn(|| Self::read(file))).collect();
+                readers.into_iter().map(|reader| reader.join().expect("`reading` catches panics")).collect()
+            });
+            Box::new(footers.into_iter())
+        })
+    }
+
+    /// The leaves of those `fields` that the file has.
+    pub fn leaves(&self, fields: &[FieldRef]) -> Vec<usize> {
+        fields.iter().filter_map(|field| self.column(field.name())).flat_map(|column| column.leaves).collect()
     }
 
     pub fn row_groups(&self) -> &[RowGroupMetaData] {

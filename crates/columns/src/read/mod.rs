@@ -5,10 +5,12 @@ mod dictionaries;
 mod file;
 mod leaf;
 mod prune;
+mod remote;
 mod scan;
 mod schema;
 mod table;
 
+pub use file::ParquetFile;
 pub use prune::{Comparison, Predicate};
 pub use scan::ParquetScan;
 pub use schema::adapt;

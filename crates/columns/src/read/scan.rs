@@ -67,11 +67,20 @@ impl ParquetScan {
     }
 
     pub fn read(&self, group: &RowGroup, emit: Emit) -> Result<()> {
-        let (footer, path) = (self.table.footer(group.file)?, self.table.path(group.file));
-        let mut reader = reading(path, || self.open(&Source::open(path)?, &footer, group))?;
+        let (footer, file) = (self.table.footer(group.file)?, self.table.file(group.file));
+        let chunks = |_| {
+            let range = |leaf| footer.row_groups()[group.index].column(leaf).byte_range();
+            footer
+                .leaves(&self.fields)
+                .into_iter()
+                .map(range)
+                .map(|(start, size)| start..start + size)
+                .collect()
+        };
+        let mut reader = reading(&file.path, || self.open(&Source::open(file, chunks)?, &footer, group))?;
         let mut left = group.rows;
         while left > 0 {
-            let batch = reading(path, || {
+            let batch = reading(&file.path, || {
                 let rows = reader.next_rows()?.min(left);
                 self.next_batch(&mut reader, rows)
             })?;

@@ -1,6 +1,5 @@
 //! A set of Parquet files as one table: its schema, its row groups and what the footers say of them.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Fields};
@@ -9,8 +8,9 @@ use parquet::file::statistics::Statistics;
 use spillgate_spill::{Error, MIB, Result};
 
 use super::Predicate;
-use super::file::Footer;
+use super::file::{Footer, ParquetFile};
 use super::prune::may_match;
+use super::remote::window_bytes;
 use super::schema::merge_fields;
 
 /// Footers past this total are read again when they are needed.
@@ -49,7 +49,7 @@ impl RowGroup {
 }
 
 pub struct ParquetTable {
-    paths: Vec<PathBuf>,
+    files: Vec<ParquetFile>,
     footers: Vec<Option<Arc<Footer>>>,
     recent: Mutex<Vec<(usize, Arc<Footer>)>>,
     fields: Fields,
@@ -57,22 +57,22 @@ pub struct ParquetTable {
 }
 
 impl ParquetTable {
-    pub fn open(paths: Vec<PathBuf>) -> Result<Self> {
+    pub fn open(files: Vec<ParquetFile>) -> Result<Self> {
         let (mut footers, mut kept, mut rows) = (Vec::new(), 0, 0usize);
         let mut fields: Option<Fields> = None;
-        for path in &paths {
-            let footer = Footer::read(path)?;
+        for (file, footer) in files.iter().zip(Footer::read_all(&files)) {
+            let footer = footer?;
             let own = footer.metadata.schema().fields();
             fields = Some(match fields {
                 Some(fields) if fields != *own => merge_fields(&fields, own)
-                    .map_err(|reason| Error::BadInput { path: path.clone(), reason })?,
+                    .map_err(|reason| Error::BadInput { path: file.path.clone(), reason })?,
                 _ => own.clone(),
             });
             rows = rows.saturating_add(footer.metadata.metadata().file_metadata().num_rows().max(0) as usize);
             kept += footer.metadata.metadata().memory_size();
-            footers.push((kept <= KEPT_FOOTER_BYTES || paths.len() == 1).then(|| Arc::new(footer)));
+            footers.push((kept <= KEPT_FOOTER_BYTES || files.len() == 1).then(|| Arc::new(footer)));
         }
-        Ok(Self { paths, footers, recent: Mutex::default(), fields: fields.unwrap_or_default(), rows })
+        Ok(Self { files, footers, recent: Mutex::default(), fields: fields.unwrap_or_default(), rows })
     }
 
     pub fn fields(&self) -> &Fields {
@@ -83,8 +83,8 @@ impl ParquetTable {
         self.rows
     }
 
-    pub(super) fn path(&self, file: usize) -> &Path {
-        &self.paths[file]
+    pub(super) fn file(&self, file: usize) -> &ParquetFile {
+        &self.files[file]
     }
 
     pub(super) fn footer(&self, file: usize) -> Result<Arc<Footer>> {
@@ -94,7 +94,7 @@ impl ParquetTable {
         if let Some((_, footer)) = self.recent.lock().iter().find(|(recent, _)| *recent == file) {
             return Ok(footer.clone());
         }
-        let footer = Arc::new(Footer::read(&self.paths[file])?);
+        let footer = Arc::new(Footer::read(&self.files[file])?);
         let mut recent = self.recent.lock();
         // A footer that a task still reads stays, so that its next row group finds it.
         recent.retain(|(_, footer)| Arc::strong_count(footer) > 1);
@@ -112,9 +112,9 @@ impl ParquetTable {
         let mut groups = Vec::new();
         for &file in files {
             let footer = self.footer(file)?;
-            let leaves: Vec<usize> =
-                fields.iter().filter_map(|f| footer.column(f.name())).flat_map(|c| c.leaves).collect();
-            let wanted = super::file::reading(self.path(file), || Ok(may_match(&footer, predicates)))?;
+            let leaves = footer.leaves(fields);
+            let read_ahead = if self.files[file].object.is_some() { window_bytes(leaves.len()) } else { 0 };
+            let wanted = super::file::reading(&self.files[file].path, || Ok(may_match(&footer, predicates)))?;
             for (index, metadata) in footer.row_groups().iter().enumerate() {
                 let size = |number: i64| number.clamp(0, 1 << 40) as usize;
                 let rows = size(metadata.num_rows());
@@ -132,7 +132,8 @@ impl ParquetTable {
                     let strings = chunk.unencoded_byte_array_data_bytes().map_or(0, size);
                     group.stored_bytes += size(chunk.compressed_size());
                     group.packed_bytes += decoded.max(strings + 8 * size(chunk.num_values()));
-                    group.reader_memory += decoded.min(MAX_LEAF_MEMORY);
+                    group.reader_memory +=
+                        decoded.min(MAX_LEAF_MEMORY) + size(chunk.compressed_size()).min(read_ahead);
                 }
                 if wanted[index] && rows > 0 {
                     groups.push(group);

@@ -148,6 +148,10 @@ impl Run<'_> {
             &[&relation.node],
         );
         let tasks = self.stage(relation.stage(&top), |context, partition| {
+            let mut upload = context.task.reservation("the upload");
+            if output.buffer_bytes() > 0 {
+                upload.require(output.buffer_bytes(), "one part of a file")?;
+            }
             let mut writer = TaskWriter::new(&target, partition, context.task.reservation("the file writer"));
             relation.run(context, partition, &mut |batch| writer.write(&batch))?;
             let written = writer.finish()?;

@@ -113,7 +113,9 @@ impl<'a> TaskWriter<'a> {
     }
 
     fn create(&mut self, directory: &str) -> Result<OpenFile> {
-        if self.open.len() == MAX_OPEN_FILES {
+        // A task has reserved one upload's buffer.
+        let max_open = if self.target.output.buffer_bytes() > 0 { 1 } else { MAX_OPEN_FILES };
+        if self.open.len() == max_open {
             let oldest = self.open.remove(0);
             self.close(oldest)?;
         }
@@ -136,7 +138,8 @@ impl<'a> TaskWriter<'a> {
             Writer::Text(writer) => writer.finish().in_task()?,
         };
         let Written { rows, files, bytes } = self.written;
-        self.written = Written { rows: rows + file.rows, files: files + 1, bytes: bytes + finished.len() };
+        self.written =
+            Written { rows: rows + file.rows, files: files + 1, bytes: bytes + finished.close().in_task()? };
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
-use spillgate_columns::ParquetTable;
+use spillgate_columns::{ParquetFile, ParquetTable};
 use spillgate_files::{Format, Listing, Options, TextSource, list};
 use spillgate_sql::ast::Read;
 use spillgate_sql::{Error, Result};
@@ -54,8 +54,12 @@ impl FileTable {
             // Schemas are always merged.
             options.take("mergeSchema");
             options.finish("Parquet").map_err(unreadable)?;
-            let table = ParquetTable::open(listing.files.iter().map(|file| file.path.clone()).collect())
-                .map_err(unreadable)?;
+            let files = listing
+                .files
+                .iter()
+                .cloned()
+                .map(|file| ParquetFile { path: file.path, object: file.object });
+            let table = ParquetTable::open(files.collect()).map_err(unreadable)?;
             let fields = given.unwrap_or_else(|| table.fields().iter().filter(in_files).cloned().collect());
             (fields, Contents::Parquet(Arc::new(table)))
         } else {

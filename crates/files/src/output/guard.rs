@@ -5,6 +5,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use spillgate_stores::Location;
+
 use super::{SUCCESS, SaveMode};
 use crate::error::Context;
 use crate::listing::names_in;
@@ -37,7 +39,32 @@ fn objection(target: &Path, mode: SaveMode) -> Result<Option<String>> {
         return Ok(None);
     }
     let stranger = first_stranger(target)?;
-    Ok(stranger.map(|name| format!("it is no data set, since it holds {name:?} and no {SUCCESS}")))
+    Ok(stranger.as_deref().map(no_data_set))
+}
+
+fn no_data_set(stranger: &str) -> String {
+    format!("it is no data set, since it holds {stranger:?} and no {SUCCESS}")
+}
+
+/// The same for a key in a store, which is an object itself or has `objects` under it.
+pub(super) fn check_replaceable_prefix(target: &Location, is_file: bool, objects: &[Location]) -> Result<()> {
+    let names = || objects.iter().map(|object| object.below(target));
+    let is_stranger = |name: &&str| {
+        let mut directories = name.rsplit('/').skip(1);
+        !name.starts_with("_temporary/")
+            && !(directories.all(|directory| directory.contains('=')) && belongs_in_data_set(Path::new(name)))
+    };
+    let reason = match () {
+        _ if is_file => Some("it is a file, not a data set's directory".into()),
+        _ if target.key().is_empty() => Some("it is a whole bucket".into()),
+        _ if names().any(|name| name == SUCCESS) => None,
+        _ => names().find(is_stranger).map(no_data_set),
+    };
+    reason.map_or(Ok(()), |reason| Err(Error::OutputRefused { path: target.to_string().into(), reason }))
+}
+
+pub(super) fn belongs_in_data_set(file: &Path) -> bool {
+    is_data_file(file) || is_marker(&file.file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// The name of something under `directory` that no writer of data sets would have put there.
@@ -47,7 +74,7 @@ fn first_stranger(directory: &Path) -> Result<Option<String>> {
         let stranger = match path.is_dir() {
             true if name.contains('=') => first_stranger(&path)?,
             true if name == "_temporary" => None,
-            false if is_data_file(&path) || is_marker(&name) => None,
+            false if belongs_in_data_set(&path) => None,
             _ => Some(name.into_owned()),
         };
         if stranger.is_some() {

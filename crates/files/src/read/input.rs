@@ -2,10 +2,8 @@
 //!
 //! Nothing counts lines while reading: a fault has an offset, and its line is counted afterwards.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
-use std::path::PathBuf;
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -38,19 +36,15 @@ pub(super) fn take_encoding(options: &mut Options) -> Result<Option<&'static Enc
 /// One file and how its bytes become text.
 #[derive(Clone, Debug)]
 pub(super) struct Input {
-    pub path: PathBuf,
-    pub size: u64,
+    pub file: DataFile,
     compression: Compression,
     encoding: Option<&'static Encoding>,
 }
 
 impl Input {
     pub fn new(file: &DataFile, encoding: Option<&'static Encoding>) -> Result<Self> {
-        let DataFile { path, size } = file.clone();
-        let mut head = Vec::new();
-        File::open(&path).and_then(|file| file.take(2).read_to_end(&mut head)).context("read", &path)?;
-        let encoding = Encoding::for_bom(&head).map(|(marked, _)| marked).or(encoding);
-        Ok(Self { compression: Compression::of_name(&path), path, size, encoding })
+        let encoding = Encoding::for_bom(&file.head(2)?).map(|(marked, _)| marked).or(encoding);
+        Ok(Self { compression: Compression::of_name(&file.path), file: file.clone(), encoding })
     }
 
     /// Whether offsets in the file are offsets in the text, so that a reader can start anywhere.
@@ -60,33 +54,32 @@ impl Input {
 
     /// The text in `range`. A file that is not plain is read to its end.
     fn bytes(&self, range: Range<u64>) -> io::Result<Box<dyn Read + Send>> {
-        let mut file = File::open(&self.path)?;
         if self.is_plain() {
-            file.seek(SeekFrom::Start(range.start))?;
-            return Ok(Box::new(file.take(range.end.saturating_sub(range.start))));
+            return self.file.bytes(range);
         }
         let mut builder = DecodeReaderBytesBuilder::new();
         builder.encoding(self.encoding).bom_override(true).utf8_passthru(true);
-        let mut text = builder.build(self.compression.decoder(file)?);
+        let mut text = builder.build(self.compression.decoder(self.file.bytes(0..u64::MAX)?)?);
         io::copy(&mut text.by_ref().take(range.start), &mut io::sink())?;
         Ok(Box::new(text))
     }
 
     pub fn windows(&self, range: Range<u64>, window_bytes: usize) -> Result<Windows> {
-        let (offset, reader) = (range.start, self.bytes(range).context("read", &self.path)?);
+        let (offset, reader) = (range.start, self.bytes(range).context("read", &self.file.path)?);
         Ok(Windows { input: self.clone(), reader, buffer: Vec::new(), offset, window_bytes, at_end: false })
     }
 
     /// The offset after the first line feed at or past `offset`, or the end.
     pub fn next_line(&self, offset: u64) -> Result<u64> {
-        let skipped = self.bytes(offset..self.size).and_then(|bytes| BufReader::new(bytes).skip_until(b'\n'));
-        Ok(offset + skipped.context("read", &self.path)? as u64)
+        let skipped =
+            self.bytes(offset..self.file.size).and_then(|bytes| BufReader::new(bytes).skip_until(b'\n'));
+        Ok(offset + skipped.context("read", &self.file.path)? as u64)
     }
 
     pub fn error_at(&self, offset: u64, problem: String, help: &'static str) -> Error {
         match self.line_at(offset) {
-            Ok(line) => Error::Record { path: self.path.clone(), line, problem, help },
-            Err(cause) => Error::Io { action: "read", path: self.path.clone(), cause },
+            Ok(line) => Error::Record { path: self.file.path.clone(), line, problem, help },
+            Err(cause) => Error::Io { action: "read", path: self.file.path.clone(), cause },
         }
     }
 
@@ -154,7 +147,7 @@ impl Windows {
             let missing = wanted - self.buffer.len();
             self.buffer.reserve_exact(missing);
             let read = self.reader.by_ref().take(missing as u64).read_to_end(&mut self.buffer);
-            self.at_end = read.context("read", &self.input.path)? < missing;
+            self.at_end = read.context("read", &self.input.file.path)? < missing;
             if self.offset == 0 && self.buffer.starts_with(BYTE_ORDER_MARK.as_bytes()) {
                 self.discard(BYTE_ORDER_MARK.len());
             }

@@ -119,7 +119,7 @@ pub(super) fn split(
 /// The cuts of a file in which every line feed ends a record.
 pub(super) fn line_cuts(input: &Input, step: u64) -> Result<Vec<u64>> {
     let mut cuts = Vec::new();
-    for offset in (step..input.size).step_by(step as usize).filter(|_| input.is_plain()) {
+    for offset in (step..input.file.size).step_by(step as usize).filter(|_| input.is_plain()) {
         if cuts.last().is_none_or(|cut| *cut < offset) {
             cuts.push(input.next_line(offset)?);
         }

@@ -47,8 +47,8 @@ fn paths_list_as_in_spark() {
     assert_says(listed(&directory, "*.orc", &[]).unwrap_err(), "no file matches");
     assert_says(listed(&directory, "*", &[]).unwrap().format().unwrap_err(), "is JSON");
     assert_says(
-        list(&["s3://bucket/key"], &mut Options::default(), None).unwrap_err(),
-        "s3:// is not supported",
+        list(&["hdfs://host/key"], &mut Options::default(), None).unwrap_err(),
+        "hdfs:// is not supported",
     );
 }
 

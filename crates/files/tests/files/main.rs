@@ -27,7 +27,7 @@ fn save(directory: &Path, name: &str, bytes: impl AsRef<[u8]>) -> DataFile {
     let path = directory.join(name);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&path, &bytes).unwrap();
-    DataFile { path, size: bytes.as_ref().len() as u64 }
+    DataFile { path, size: bytes.as_ref().len() as u64, object: None }
 }
 
 fn batches(

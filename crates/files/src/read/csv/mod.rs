@@ -247,7 +247,7 @@ impl CsvSource {
     }
 
     fn find_record_starts(&self, input: &Input) -> Result<Arc<[u64]>> {
-        let (mut windows, mut starts) = (input.windows(0..input.size, WINDOW_BYTES)?, Vec::new());
+        let (mut windows, mut starts) = (input.windows(0..input.file.size, WINDOW_BYTES)?, Vec::new());
         let whole_records = |text: &str, last| {
             Ok(if last { text.len() } else { self.dialect.last_record_end(text.as_bytes()) })
         };

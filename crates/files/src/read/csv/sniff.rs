@@ -24,7 +24,7 @@ pub(super) struct Line {
 
 /// Up to `count` records from the start of a file; fewer if they are long.
 pub(super) fn head(input: &Input, dialect: &Dialect, count: usize) -> Result<Vec<Line>> {
-    let (mut windows, mut tokens) = (input.windows(0..input.size, HEAD_BYTES)?, Tokens::default());
+    let (mut windows, mut tokens) = (input.windows(0..input.file.size, HEAD_BYTES)?, Tokens::default());
     let mut lines = Vec::new();
     while lines.len() < count && (lines.len() < 2 || windows.offset < MAX_HEAD_BYTES as u64) {
         let (first, mut used) = (lines.len(), 0);

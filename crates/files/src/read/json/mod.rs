@@ -98,7 +98,7 @@ impl JsonSource {
 /// Whether a file starts with anything but a whole object on a line of its own.
 fn spans_lines(input: &Input) -> Result<bool> {
     let mut spans = false;
-    input.windows(0..input.size, HEAD_BYTES)?.advance(|text, last| {
+    input.windows(0..input.file.size, HEAD_BYTES)?.advance(|text, last| {
         let mut lexer = Lexer::new(text, text.len() - text.trim_start().len(), true);
         let after_object = lexer.peek().and_then(|first| match first {
             b'{' => lexer.skip().and_then(|_| lexer.peek()),
