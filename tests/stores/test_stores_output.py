@@ -66,7 +66,12 @@ def test_modes(sql, bucket, url):
 
 
 def test_a_dynamic_overwrite_keeps_the_other_partitions(sql, url):
-    options = [f"--output={url}", "--partition-by=k", "--mode=overwrite", "--option=partitionOverwriteMode=dynamic"]
+    options = [
+        f"--output={url}",
+        "--partition-by=k",
+        "--mode=overwrite",
+        "--option=partitionOverwriteMode=dynamic",
+    ]
     sql.run("SELECT id, id AS k FROM range(12)", *options)
     sql.run("SELECT 100L AS id, 1 AS k", *options)
     assert sql.ids(url) == [0, *range(2, 12), 100]

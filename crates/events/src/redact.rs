@@ -134,9 +134,11 @@ fn value_at(text: &[u8], start: usize) -> Option<Range<usize>> {
 
 /// The password in `scheme://user:password@`, given the place of the `@`.
 fn url_password(text: &[u8], at: usize) -> Option<Range<usize>> {
-    let slash = text[..at].iter().rposition(|byte| b"/@".contains(byte) || byte.is_ascii_whitespace())?;
-    if !text[..=slash].ends_with(b"://") {
-        return None;
-    }
-    Some(slash + memchr::memchr(b':', &text[slash..at])? + 1..at)
+    let word = text[..at].iter().rposition(|byte| *byte == b'@' || byte.is_ascii_whitespace()).unwrap_or(0);
+    let start = word + memchr::memmem::rfind(&text[word..at], b"://")? + "://".len();
+    let authority = text[start..at].split(|byte| *byte == b'/').next()?;
+    // An S3 secret may hold a slash, but digits before a slash are a port.
+    let has_port = authority.rsplit(|byte| *byte == b':').next()?.iter().all(u8::is_ascii_digit);
+    let password = start + memchr::memchr(b':', authority)? + 1;
+    (start + authority.len() == at || !has_port).then_some(password..at)
 }
