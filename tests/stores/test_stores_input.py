@@ -46,6 +46,15 @@ def test_parquet_costs_a_request_for_each_window_and_not_each_page(sql, bucket, 
     assert len(requests) < 40, requests
 
 
+def test_a_sort_from_store_to_store_holds_a_budget_smaller_than_its_rows(sql, url):
+    rows = "SELECT id, repeat(md5(string(id)), 250) AS text FROM range(0, 40000, 1, 4)"
+    sql.run(rows, f"--output={url}/in", "--option=compression=none", memory=160)
+    options = [f"--table=t={url}/in", f"--output={url}/out", "--option=compression=none"]
+    sql.run("SELECT * FROM t ORDER BY text", *options, memory=160)
+    found = sql.rows("SELECT count(DISTINCT id), sum(octet_length(text)) FROM t", f"{url}/out", memory=160)
+    assert found == [(40000, 40000 * 8000)]
+
+
 def test_paths_globs_and_partitions_mean_what_they_do_on_a_disk(sql, bucket, url, tmp_path):
     names = ["hive/y=1/m=a%3Ab/p.csv", "hive/y=2/m=c/p.csv", "hive/y=2/m=c/_p.csv", "hive/_temporary/p.csv"]
     names += ["flat/a.csv", "flat/b.csv", "flat/.c.csv", "flat/deep/d.csv", "flatter/e.csv", "x[1]/f.csv"]

@@ -51,8 +51,9 @@ pub(super) fn check_replaceable_prefix(target: &Location, is_file: bool, objects
     let names = || objects.iter().map(|object| object.below(target));
     let is_stranger = |name: &&str| {
         let mut directories = name.rsplit('/').skip(1);
-        !name.starts_with("_temporary/")
-            && !(directories.all(|directory| directory.contains('=')) && belongs_in_data_set(Path::new(name)))
+        let is_data =
+            directories.all(|directory| directory.contains('=')) && belongs_in_data_set(Path::new(name));
+        !is_data && !name.starts_with("_temporary/")
     };
     let reason = match () {
         _ if is_file => Some("it is a file, not a data set's directory".into()),
