@@ -4,6 +4,7 @@ import importlib.util
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -30,6 +31,13 @@ def pytest_runtest_setup(item):
         shutil.which("java") and importlib.util.find_spec("pyspark")
     ):
         pytest.skip(MARKERS["spark"])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def restored_environment():
+    """PySpark notes in the environment that it is in Connect mode, which would reach later suites."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(scope="session")

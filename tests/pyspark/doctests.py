@@ -65,7 +65,8 @@ def refusal(message):
     )
     if named:
         return "left out" if LEFT_OUT.search(named[1]) else "refused", named[1]
-    return ("left out", "RDDs") if "JVM_ATTRIBUTE_NOT_SUPPORTED" in message else None
+    needs_jvm = "JVM_ATTRIBUTE_NOT_SUPPORTED" in message or "rdd is not implemented" in message
+    return ("left out", "RDDs") if needs_jvm else None
 
 
 class Checker(doctest.OutputChecker):

@@ -18,9 +18,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pyspark.errors import PySparkException
-from pyspark.sql import Window
-from pyspark.sql import functions as F
+from pyspark.sql.connect import functions as F
 from pyspark.sql.connect.session import SparkSession
+from pyspark.sql.connect.window import Window
 from servers import eventually, peak_mib, scratch_bytes, serve
 
 STALL_SECONDS = 300
@@ -114,6 +114,9 @@ def run(seconds, clients, memory_mib, seed, descriptors=None):
         spill = Path(scratch, "spill")
         spill.mkdir()
         with serve("--memory", f"{memory_mib}m", "--spill-dir", spill, preexec_fn=limit) as (server, url):
+            # The server opens its last descriptors as it starts to serve.
+            with SparkSession(url) as spark:
+                spark.range(1).count()
             at_rest, deadline = server.num_fds(), time.monotonic() + seconds
             with ThreadPoolExecutor(clients) as pool:
                 work = [

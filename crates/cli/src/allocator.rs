@@ -10,6 +10,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use mimalloc::MiMalloc;
 use spillgate_engine::{Bytes, Engine};
@@ -21,6 +22,10 @@ const COUNTED_BYTES: usize = 1024;
 const CHECK_INTERVAL: usize = 2 * MIB;
 /// How far the RSS can move between two looks: stacks, new code, and pages that are allocated but untouched.
 const MARGIN: usize = 12 * MIB;
+
+/// How long an allocation that does not fit waits for memory to be freed.
+const WAIT: Duration = Duration::from_millis(10);
+const MAX_WAITS: usize = 200;
 
 /// `mi_option_purge_delay`. Memory that one stage frees is kept for the next, since faulting it in again is slow.
 const PURGE_DELAY_OPTION: libmimalloc_sys::mi_option_t = 15;
@@ -102,12 +107,20 @@ impl Guard {
             if expected() > self.high_water {
                 drop_code_pages();
             }
-            if expected() > self.budget - MARGIN / 2 {
-                self.exit(bytes);
+            // Other tasks may be about to spill or finish.
+            let mut waits = 0..if bytes < self.budget / 2 { MAX_WAITS } else { 0 };
+            while expected() > self.budget - MARGIN / 2 {
+                if waits.next().is_none() {
+                    self.exit(bytes);
+                    break;
+                }
+                std::thread::sleep(WAIT);
+                // SAFETY: as above.
+                unsafe { libmimalloc_sys::mi_collect(true) };
             }
         }
         while EXITING.load(Ordering::Relaxed) {
-            std::thread::sleep(std::time::Duration::from_secs(1));
+            std::thread::sleep(Duration::from_secs(1));
         }
     }
 
