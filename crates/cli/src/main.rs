@@ -73,8 +73,7 @@ fn main() -> ExitCode {
         .spawn(|| run(command).map_err(|error| error.to_string()));
     let outcome = outcome.map_err(|error| format!("cannot start a thread: {error}")).and_then(|thread| {
         thread.join().unwrap_or_else(|panic| {
-            let text =
-                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            let text = spillgate_engine::panic_text(panic.as_ref());
             Err(format!(
                 "internal error: {}\nhelp: run again with RUST_BACKTRACE=1, and report it",
                 text.unwrap_or("unknown")

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use spillgate_events::{ApplicationSpec, EventLogOptions, LiveState, Recorder};
-use spillgate_spill::{MIB, MemoryPool, PoolConfig, PoolUsage, Residence, Scratch, Store};
+use spillgate_spill::{MIB, MemoryPool, PoolConfig, Residence, Scratch, Store};
 
 use crate::settings::Setting;
 use crate::{Budget, Error, Result, Session, default_memory};
@@ -133,10 +133,6 @@ impl Engine {
 
     pub fn budget(&self) -> Budget {
         self.budget
-    }
-
-    pub fn pool_usage(&self) -> PoolUsage {
-        self.pool.usage()
     }
 
     /// A place for bytes that waits in storage memory or on disk.

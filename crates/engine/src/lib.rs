@@ -18,7 +18,7 @@ pub use budget::{Budget, default_memory, parse_memory};
 pub use engine::{Engine, EngineConfig};
 pub use error::{Error, Result};
 pub use output::{Destination, Rows, Written};
-pub use run::STACK_BYTES;
+pub use run::{STACK_BYTES, panic_text};
 pub use session::{Outcome, Session};
 pub use settings::STARTUP_KEYS;
 pub use sources::{chunked_table, input_files};

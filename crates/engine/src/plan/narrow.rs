@@ -137,10 +137,7 @@ impl Run<'_> {
             });
             if satisfied { Ok(()) } else { outcome }
         });
-        let piece = &mut limited.pieces[0];
-        if end < piece.rows {
-            (piece.bytes, piece.rows) = (piece.bytes.div_ceil(piece.rows) * end, end);
-        }
+        limited.pieces[0].limit_to(end);
         limited
     }
 

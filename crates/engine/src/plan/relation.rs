@@ -49,6 +49,13 @@ pub(crate) struct Piece {
 }
 
 impl Piece {
+    /// Scales the piece down to `rows`, if it has more.
+    pub fn limit_to(&mut self, rows: usize) {
+        if rows < self.rows {
+            (self.bytes, self.rows) = (self.bytes.div_ceil(self.rows) * rows, rows);
+        }
+    }
+
     pub fn total(pieces: &[Piece]) -> Piece {
         pieces.iter().fold(Piece::default(), |sum, piece| Piece {
             rows: sum.rows.saturating_add(piece.rows),

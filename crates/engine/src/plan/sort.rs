@@ -101,9 +101,7 @@ impl Run<'_> {
             input.whole_partitions().map_pieces(node.clone(), columns, move |context, feed, emit| {
                 context.with_memory(&node, |memory| keep_top(&types, &keys, count, feed, memory, emit))
             });
-        for piece in top.pieces.iter_mut().filter(|piece| piece.rows > count) {
-            (piece.bytes, piece.rows) = (piece.bytes.div_ceil(piece.rows) * count, count);
-        }
+        top.pieces.iter_mut().for_each(|piece| piece.limit_to(count));
         top.traits.may_grow = false;
         top
     }

@@ -4,15 +4,15 @@ mod context;
 mod node;
 mod stage;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use context::TaskContext;
 pub(crate) use node::Node;
 use spillgate_events::{AppliedFix, ExecutionSpec, Operator};
-pub use stage::STACK_BYTES;
 pub(crate) use stage::Stage;
+pub use stage::{STACK_BYTES, panic_text};
 
 use crate::settings::Settings;
 use crate::{Cancellation, Engine, Error};
@@ -43,7 +43,6 @@ pub(crate) struct Run<'a> {
     execution: Option<u64>,
     /// The finished stages that no later one has read yet, so that every plan update is the whole plan.
     roots: RefCell<Vec<Arc<Node>>>,
-    cached_before: Cell<usize>,
 }
 
 impl<'a> Run<'a> {
@@ -65,8 +64,8 @@ impl<'a> Run<'a> {
                 modified_configs,
             })
         });
-        let (cancellation, cached_before) = (cancellation.clone(), Cell::new(0));
-        Self { engine, settings, mode, cancellation, execution, roots: RefCell::default(), cached_before }
+        let cancellation = cancellation.clone();
+        Self { engine, settings, mode, cancellation, execution, roots: RefCell::default() }
     }
 
     pub fn end(self, error: Option<&Error>) {

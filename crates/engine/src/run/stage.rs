@@ -1,5 +1,6 @@
 //! Runs the tasks of one stage on as many threads as there are slots, largest first.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -47,7 +48,7 @@ impl Run<'_> {
         self.publish_plan(stage.top);
         let job = recorder.start_job(self.execution, std::slice::from_ref(&spec));
         recorder.submit_stage(&spec);
-        self.cached_before.set(engine.pool.usage().cached);
+        let cached_before = engine.pool.usage().cached;
 
         // Tasks of about one size keep their order.
         let mut order: Vec<usize> = (0..stage.tasks.len()).collect();
@@ -83,7 +84,7 @@ impl Run<'_> {
         recorder.complete_stage(spec.key, message.as_deref());
         recorder.end_job(job, message.as_deref());
         *stage.top.stage.lock() = Some(spec.key.id);
-        if let Some(evicted @ 1..) = self.cached_before.get().checked_sub(engine.pool.usage().cached) {
+        if let Some(evicted @ 1..) = cached_before.checked_sub(engine.pool.usage().cached) {
             self.applied(
                 stage.top,
                 Fix::Cache,
@@ -133,8 +134,7 @@ fn run_task<T>(
     let running = engine.recorder.start_task(stage, index as u32);
     let (started, cpu_before) = (Instant::now(), thread_cpu_ns());
     let result = catch_unwind(AssertUnwindSafe(|| work(&context, index))).unwrap_or_else(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let text = panic_text(panic.as_ref());
         Err(Error::external(format!("internal error: {}", text.unwrap_or("a task panicked"))))
     });
     let (mut metrics, updates) = context.finish();
@@ -151,6 +151,11 @@ fn run_task<T>(
     };
     engine.recorder.end_task(running, outcome, &metrics, &updates);
     result
+}
+
+/// The message of a caught panic, if it has one.
+pub fn panic_text(panic: &(dyn Any + Send)) -> Option<&str> {
+    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied())
 }
 
 fn thread_cpu_ns() -> u64 {
