@@ -6,6 +6,7 @@ examples:
   python3 -m bench orders sort --engines spillgate,duckdb,sail,spark
   python3 -m bench orders --rows 1000000 --repeats 5
   python3 -m bench core --engines spillgate,pyspark  the command line beside the same engine through PySpark
+  python3 -m bench session --engines pyspark,duckdb,polars
   python3 -m bench orders --engines spillgate,cluster,ballista,spark-standalone
   python3 -m bench all --engines cluster --executors 3 --memory 600m --repeats 1
   python3 -m bench tpch --scale 10 --engines spillgate,duckdb

@@ -8,6 +8,8 @@ from bench.workloads import ORDERS_PARTITIONS, WORKLOADS, Workload
 ROOT = Path(__file__).resolve().parent.parent
 OURS, CLUSTER = "spillgate", "cluster"
 OUR_ENGINES = (OURS, "pyspark", CLUSTER)
+# Those that can run the workloads of the `session` suite.
+SESSION_ENGINES = ("pyspark", "duckdb", "polars", "spark")
 LOOPBACK = "127.0.0.1"
 # Spark refuses to start with less.
 SPARK_LEAST_MIB = 512

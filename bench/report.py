@@ -97,7 +97,8 @@ def comparison(results: list[Result], settings: Settings) -> str:
 
     # Each column of ratios: its title, our engine, and those whose fastest it is set against.
     peers = [engine for engine in settings.engines if engine not in OUR_ENGINES]
-    ratios = [("Against the fastest peer", OURS, peers)] if OURS in settings.engines and peers else []
+    local = [engine for engine in (OURS, "pyspark") if engine in settings.engines and peers]
+    ratios = [(f"{engine} against the fastest peer", engine, peers) for engine in local]
     if CLUSTER in settings.engines:
         others = [engine for engine in settings.engines if engine != CLUSTER]
         ratios += [(f"{CLUSTER} against {engine}", CLUSTER, [engine]) for engine in others]

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from bench import data, environments
 from bench.check import Checker
-from bench.job import CLUSTER, ENGINES, OURS, Job, Settings
+from bench.job import CLUSTER, ENGINES, OURS, SESSION_ENGINES, Job, Settings
 from bench.measure import Usage, measure
 from bench.servers import StartError, cluster_for
-from bench.workloads import ORDERS_JOB, WORKLOADS
+from bench.workloads import ORDERS_JOB, SESSION, WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,12 @@ def run_workload(name: str, settings: Settings) -> list[Run]:
     jobs = [
         Job(engine, name, plan, tables, settings.rows, settings.scale, budget, settings.cores, directory="")
         for engine in settings.engines
+        if name not in SESSION or engine in SESSION_ENGINES
         for plan in (ENGINES[engine][: None if settings.all_plans else 1] if name == "orders" else [None])
         for budget in sorted({memory, *(settings.budgets if engine == OURS else [])})
     ]
+    if not jobs:
+        return []
     # The reference run also brings the inputs into the page cache.
     checker = Checker(jobs[0], settings.work / "reference")
     runs: list[Run] = []

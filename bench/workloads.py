@@ -22,6 +22,10 @@ class Workload:
     inexact: bool = False
     # A list column whose items may come in any order.
     unordered_list: str | None = None
+    # Whether the clock stops once the rows are a pandas DataFrame. They are then written, to be checked.
+    to_pandas: bool = False
+    # Whether the tables are put in memory before the clock starts.
+    cached: bool = False
 
     def sql_for(self, engine: str, rows: int, scale: float) -> str:
         named = "named_struct('order_id', order_id, 'order_ts', order_ts, 'total', total)"
@@ -147,6 +151,14 @@ SHAPES = {
     "json-out": Workload("SELECT * FROM t", FLAT, output="json"),
 }
 
+# These need a session: run them with `--engines pyspark,duckdb,polars`. The limit has room for the DataFrame.
+SESSION = {
+    "to-pandas": Workload("SELECT * FROM t WHERE id % 4 = 0", FLAT, memory=2 << 30, to_pandas=True),
+    "to-pandas-small": Workload(TOTALS, FLAT, inexact=True, to_pandas=True),
+    "cached-totals": Workload(TOTALS, FLAT, memory=2 << 30, inexact=True, cached=True),
+    "cached-sort": Workload(SORT_FLAT, FLAT, memory=2 << 30, cached=True),
+}
+
 
 def tpch() -> dict[str, Workload]:
     queries = re.findall(r"-- (q\d+)\n(.*?);", Path(__file__).with_name("tpch.sql").read_text(), re.DOTALL)
@@ -164,6 +176,7 @@ GROUPS = {
     "core": CORE,
     "sorts": HARD_SORTS,
     "shapes": SHAPES,
+    "session": SESSION,
     "tpch": tpch(),
     "startup": {"select-1": Workload("SELECT 1 AS one", {})},
 }

@@ -6,8 +6,7 @@ from bench.job import ROW_GROUP_ROWS, Job, table_format
 from bench.workloads import ORDERS_PARTITIONS
 
 
-def frame(job: Job) -> Any:
-    """The workload as a LazyFrame: written by hand for the core workloads, else from its SQL."""
+def scan(job: Job) -> dict[str, Any]:
     import polars as pl
 
     scans: dict[str, Callable[[str], pl.LazyFrame]] = {
@@ -15,7 +14,13 @@ def frame(job: Job) -> Any:
         "csv": lambda path: pl.scan_csv(path, try_parse_dates=True),
         "json": pl.scan_ndjson,
     }
-    tables = {name: scans[table_format(path)](path) for name, path in job.tables.items()}
+    return {name: scans[table_format(path)](path) for name, path in job.tables.items()}
+
+
+def frame(job: Job, tables: dict[str, Any]) -> Any:
+    """The workload as a LazyFrame: spelled out for the core workloads, else from its SQL."""
+    import polars as pl
+
     col, orders = pl.col, tables.get("orders", pl.LazyFrame())
     match job.name:
         case "join":
@@ -51,7 +56,7 @@ def frame(job: Job) -> Any:
     return pl.SQLContext(tables).execute(job.sql())
 
 
-def load(job: Job) -> Callable[[], None]:
+def load(job: Job) -> Callable[[], object]:
     os.environ.update(
         POLARS_MAX_THREADS=str(job.cores),
         POLARS_OOC_MEMORY_BUDGET_MB=str(job.memory // 10**6),
@@ -73,8 +78,14 @@ def load(job: Job) -> Callable[[], None]:
     def directories(key: Any) -> Any:
         return pl.PartitionBy(job.output, key=key, include_key=False, approximate_bytes_per_file=None)
 
-    def query() -> None:
-        rows, part = frame(job), pl.col("customer_id") % ORDERS_PARTITIONS
+    cached = (
+        {name: table.collect().lazy() for name, table in scan(job).items()} if job.workload.cached else {}
+    )
+
+    def query() -> object:
+        rows, part = frame(job, cached or scan(job)), pl.col("customer_id") % ORDERS_PARTITIONS
+        if job.workload.to_pandas:
+            return rows.collect(engine="streaming").to_pandas()
         if job.plan == "passes":
             for number in range(ORDERS_PARTITIONS):
                 sink(rows.filter(part == number), job.part(number))
@@ -82,5 +93,6 @@ def load(job: Job) -> Callable[[], None]:
             sink(rows, directories({"part": part}))
         else:
             sink(rows, directories(job.workload.partition_by) if job.workload.partition_by else job.part(0))
+        return None
 
     return query

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pyspark.sql import SparkSession
 
 from bench.job import LOOPBACK, ROW_GROUP_ROWS, Job
-from bench.peers.spark import run
+from bench.peers.spark import prepare
 
 
-def load(job: Job) -> Callable[[], None]:
+def load(job: Job) -> Callable[[], object]:
     os.environ.update(
         SAIL_RUNTIME__MEMORY_POOL__TYPE="fair",
         SAIL_RUNTIME__MEMORY_POOL__FAIR__MAX_SIZE=str(job.memory),
@@ -25,4 +25,4 @@ def load(job: Job) -> Callable[[], None]:
     session = SparkSession.builder.remote(f"sc://{LOOPBACK}:{server.listening_address[1]}").create()
     atexit.register(server.stop)
     atexit.register(session.stop)
-    return lambda: run(job, session)
+    return prepare(job, session)

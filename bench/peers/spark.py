@@ -11,11 +11,31 @@ from bench.workloads import ORDERS_JOB
 COLLECTOR = "-XX:+UseParallelGC"
 
 
-def run(job: Job, session: Any) -> None:
-    """Run the job on any engine behind a SparkSession."""
+def create_views(job: Job, session: Any) -> None:
     for name, path in job.tables.items():
         options = {"header": True, "inferSchema": True} if table_format(path) == "csv" else {}
         session.read.load(path, table_format(path), **options).createOrReplaceTempView(name)
+
+
+def prepare(job: Job, session: Any) -> Callable[[], object]:
+    """The job, ready to run on any engine behind a SparkSession."""
+    if job.workload.cached:
+        create_views(job, session)
+        for name in job.tables:
+            session.sql(f"CACHE TABLE {name}")
+
+    def query() -> object:
+        if not job.workload.cached:
+            create_views(job, session)
+        if job.workload.to_pandas:
+            return session.sql(job.sql()).toPandas()
+        write(job, session)
+        return None
+
+    return query
+
+
+def write(job: Job, session: Any) -> None:
     writing = {"csv": {"header": "true"}, "parquet": {"compression": "snappy"}}.get(job.workload.output, {})
     for select, path in [(ORDERS_JOB, job.part(0))] if job.plan == "native" else job.statements():
         frame, column = session.sql(select), job.workload.partition_by
@@ -48,6 +68,6 @@ def start(job: Job, master: str, more_settings: dict[str, str]) -> SparkSession:
     return SparkSession.builder.master(master).config(map=settings | more_settings).getOrCreate()
 
 
-def load(job: Job) -> Callable[[], None]:
+def load(job: Job) -> Callable[[], object]:
     session = start(job, f"local[{job.cores}]", {})
-    return lambda: run(job, session)
+    return prepare(job, session)

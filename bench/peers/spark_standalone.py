@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from bench.job import SPARK_LEAST_MIB, Job
-from bench.peers.spark import COLLECTOR, run, start
+from bench.peers.spark import COLLECTOR, prepare, start
 
 
-def load(job: Job) -> Callable[[], None]:
+def load(job: Job) -> Callable[[], object]:
     settings = {
         "spark.executor.memory": f"{max(job.executor_memory >> 20, SPARK_LEAST_MIB)}m",
         "spark.executor.cores": str(job.executor_cores),
@@ -17,4 +17,4 @@ def load(job: Job) -> Callable[[], None]:
         "spark.scheduler.maxRegisteredResourcesWaitingTime": "1h",
     }
     session = start(job, job.address, settings)
-    return lambda: run(job, session)
+    return prepare(job, session)

@@ -31,6 +31,14 @@ def doubling(steps):
     return f"WITH t0 AS (SELECT 1){''.join(unions)} TABLE t{steps}"
 
 
+def parquet_of_nested_structs(levels):
+    """A file with no rows, spelled out in Thrift's compact protocol since no writer goes so deep."""
+    count = bytes((levels + 2) >> shift & 127 | 128 for shift in (0, 7, 14)) + b"\0"
+    group, leaf = b"\x35\x02\x18\x01a\x15\x02\0", b"\x15\x02\x25\x02\x18\x01a\0"
+    footer = b"\x15\x02\x19\xfc" + count + group * (levels + 1) + leaf + b"\x16\0\x19\x0c\0"
+    return b"PAR1" + footer + struct.pack("<I", len(footer)) + b"PAR1"
+
+
 # The file's name, what it holds, and what the message must say.
 PAST = {
     "CSV record": ("t.csv.zst", lambda: a_gibibyte(b"a,b\n1,", b"x"), "limit of 64 MiB"),
@@ -38,6 +46,12 @@ PAST = {
     "columns": ("t.csv", lambda: ",".join(keys(20_481)), "limit of 20480"),
     "separators": ("t.csv.zst", lambda: a_gibibyte(b"a,b\n1,2", b","), "limit of"),
     "JSON nesting": ("t.json", lambda: nested('{"a":', "1", "}", 100_000), "limit of 100"),
+    "Parquet nesting": ("t.parquet", lambda: parquet_of_nested_structs(10_001), "limit of 10000 levels"),
+    "Parquet nesting, far past": (
+        "t.parquet",
+        lambda: parquet_of_nested_structs(10**6),
+        "limit of 10000 levels",
+    ),
     "keys": ("t.json", lambda: json.dumps(keys(10_001)), "limit of 10000"),
     "keys in all": ("t.json", lambda: json.dumps(keys(1000, keys(1000))), "limit"),
     "compressed block": ("t.csv.snappy", lambda: struct.pack(">II", 1 << 30, 1) + b"x", "Hadoop's blocks"),
@@ -61,6 +75,12 @@ def test_input_past_a_limit_is_refused(engine, limit):
     arguments = [f"--file={path}"] if name == "q.sql" else ["SELECT count(*) FROM t", f"--table=t={path}"]
     assert message in engine.error(*arguments, wrapper=CAP, memory=160)
     path.unlink()
+
+
+def test_parquet_nested_up_to_the_limit_is_read(engine):
+    path = engine.tables["t"] = engine.directory / "t.parquet"
+    path.write_bytes(parquet_of_nested_structs(10_000))
+    assert engine.rows("SELECT count(*) AS n FROM t") == [{"n": 0}]
 
 
 def test_text_far_larger_than_the_budget_is_decompressed_as_it_is_read(engine):

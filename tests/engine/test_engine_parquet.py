@@ -1,5 +1,6 @@
 """Parquet as other programs write it, ours as they read it, and Parquet that is damaged."""
 
+import math
 from random import Random
 
 import duckdb
@@ -268,3 +269,52 @@ def test_a_flipped_bit_fails_the_pages_checksum(engine):
     )
     path.write_bytes(path.read_bytes().replace(b"needle", b"needlf"))
     assert "t.parquet" in engine.error("SELECT * FROM t")
+
+
+def assert_all_read(engine, run, expected):
+    """pyarrow, DuckDB, Polars and we find `expected` in the run's one file."""
+    [file] = run.files
+    engine.tables["t"] = file
+    ours = engine.run("SELECT * FROM t", memory=1024).table()
+    readings = [
+        ours,
+        run.table(),
+        duckdb.sql(f"FROM '{file}'").to_arrow_table(),
+        pl.read_parquet(file).to_arrow(),
+    ]
+    assert [reading.cast(expected.schema).equals(expected) for reading in readings] == [True] * 4
+
+
+def test_a_huge_list_goes_on_from_page_to_page(engine):
+    items = [
+        None if n % 1000 == 7 else {"n": None if n % 3 else n, "s": f"s{n % 70_000}"}
+        for n in range(1_100_000)
+    ]
+    table = pa.table({"id": range(5), "items": [items[:3], None, items, [], items[:5]]})
+    engine.add("t", table)
+    assert_all_read(engine, engine.run("SELECT * FROM t", memory=1024, cores=1), table)
+
+
+def test_only_text_that_snappy_hardly_shrinks_is_left_as_it_is(engine):
+    noise, rows = Random(0).randbytes, 200_000
+    table = pa.table(
+        {"hex": [noise(16).hex() for _ in range(rows)], "url": [f"https://a.b/{n}" for n in range(rows)]}
+    )
+    engine.add("t", table)
+    run = engine.run("SELECT /*+ COALESCE(1) */ * FROM t")
+    group = pq.read_metadata(run.files[0]).row_group(0)
+    hex_size, url_size = (
+        group.column(n).total_compressed_size / group.column(n).total_uncompressed_size for n in (0, 1)
+    )
+    assert 0.97 < hex_size < 1 and url_size < 0.5
+    assert_all_read(engine, run, table)
+
+
+def test_a_row_group_is_cut_at_its_large_pages(engine):
+    rows, noise = 70_000, Random(0).randbytes
+    bodies = [None if n % 9 == 0 else noise(500 + n // 50) for n in range(rows)]
+    table = pa.table({"k": range(rows), "tags": [[n] * (n % 3) for n in range(rows)], "body": bodies})
+    engine.add("t", table, data_page_size=20 << 20, max_rows_per_page=rows, use_dictionary=False)
+    run = engine.run("SELECT * FROM t", memory=512)
+    assert run.table().equals(table)
+    assert len(run.files) == math.ceil(table["body"].nbytes / (20 << 20))

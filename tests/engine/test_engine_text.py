@@ -66,3 +66,15 @@ def test_printed_rows_and_errors_carry_no_terminal_escapes(engine):
     printed = engine.run("SELECT * FROM t", output=None)
     assert "[2J" in printed.stdout and "\x1b" not in printed.stdout + printed.stderr
     assert "\x1b" not in engine.error("SELECT CAST(v AS INT) AS n FROM t AS renamed(v)")
+
+
+@pytest.mark.parametrize(
+    "note", ["plain", '"a, b"', '"' + "7,x\n" * 50 + '"'], ids=["none", "quotes", "line breaks"]
+)
+def test_a_large_csv_is_cut_between_records_by_several_threads(engine, note):
+    rows = (20 << 20) // (len(note) + 8)
+    path = engine.tables["t"] = engine.directory / "t.csv"
+    path.write_text("id,note\n" + "".join(f"{n},{note}\n" for n in range(rows)))
+    run = engine.run("SELECT note, count(*) AS n, sum(id) AS total FROM t GROUP BY note", cores=3, memory=512)
+    assert run.table().to_pylist() == [{"note": note.strip('"'), "n": rows, "total": rows * (rows - 1) // 2}]
+    assert len(run.of_kind("SparkListenerTaskEnd")) > 2

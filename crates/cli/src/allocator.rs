@@ -1,8 +1,9 @@
 //! The allocator, which is the last line of the memory budget.
 //!
 //! It counts allocations for `spillgate_spill::heap`, so that operators spill, or the query fails, in good
-//! time. It also watches the real RSS: near the budget it returns freed memory to the system, and an
-//! allocation that would still cross the budget ends the process with an error instead.
+//! time. It also watches the real RSS: near the budget it returns freed memory to the system, counts what
+//! cannot be returned, and has stored blocks moved to disk. An allocation that would still cross the budget
+//! ends the process with an error instead.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
@@ -10,6 +11,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use mimalloc::MiMalloc;
@@ -42,6 +44,7 @@ struct Guard {
     statm: Option<File>,
     page_bytes: usize,
     engine: Weak<Engine>,
+    evictor: Option<Thread>,
 }
 
 static GUARD: OnceLock<Guard> = OnceLock::new();
@@ -52,7 +55,8 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static SINCE_CHECK: Cell<usize> = const { Cell::new(CHECK_INTERVAL) };
-    static IS_EXITING_THREAD: Cell<bool> = const { Cell::new(false) };
+    /// Set on the threads that others wait for: the one that evicts, and the one that exits.
+    static NEVER_WAITS: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Holds the process to the engine's budget from now on.
@@ -75,7 +79,21 @@ pub fn enforce(engine: &Arc<Engine>) {
         statm,
         page_bytes,
         engine: Arc::downgrade(engine),
+        evictor: start_evictor(Arc::downgrade(engine)),
     });
+}
+
+/// A thread that is short of memory cannot evict: it may be inside a store, and hold its lock.
+fn start_evictor(engine: Weak<Engine>) -> Option<Thread> {
+    let evict = move || {
+        NEVER_WAITS.set(true);
+        loop {
+            thread::park();
+            // What cannot be written stays in memory, and the next task to write meets the same error.
+            let _ = engine.upgrade().map(|engine| engine.relieve());
+        }
+    };
+    thread::Builder::new().spawn(evict).ok().map(|evictor| evictor.thread().clone())
 }
 
 /// Huge pages leave much of a small budget idle, and in a virtual machine cost more to fault in than they save.
@@ -111,7 +129,7 @@ impl Guard {
     /// `bytes` are counted already, but not yet allocated.
     #[cold]
     fn check(&self, bytes: usize) {
-        if IS_EXITING_THREAD.get() {
+        if NEVER_WAITS.get() {
             return;
         }
         // What is allocated and still untouched is not in the RSS yet.
@@ -119,9 +137,10 @@ impl Guard {
             |rss: usize| (rss + ARRIVING.load(Ordering::Relaxed) + bytes).max(heap::allocated() + MARGIN);
         let expected = || expected_from(self.rss().unwrap_or(0));
         let (rss, code) = self.resident().unwrap_or((0, self.code_bytes));
-        if expected_from(rss) + self.code_bytes.saturating_sub(code) > self.high_water {
-            // SAFETY: it may be called at any time outside the allocator itself.
-            unsafe { libmimalloc_sys::mi_collect(true) };
+        if expected_from(rss) + self.code_bytes.saturating_sub(code) <= self.high_water {
+            heap::set_stranded(0);
+        } else {
+            self.return_freed(bytes);
             if expected() > self.high_water {
                 drop_code_pages();
             }
@@ -132,14 +151,22 @@ impl Guard {
                     self.exit(bytes);
                     break;
                 }
-                std::thread::sleep(WAIT);
-                // SAFETY: as above.
-                unsafe { libmimalloc_sys::mi_collect(true) };
+                self.evictor.iter().for_each(Thread::unpark);
+                thread::sleep(WAIT);
+                self.return_freed(bytes);
             }
         }
         while EXITING.load(Ordering::Relaxed) {
-            std::thread::sleep(Duration::from_secs(1));
+            thread::sleep(Duration::from_secs(1));
         }
+    }
+
+    /// `unallocated` bytes are counted, but not in the RSS.
+    fn return_freed(&self, unallocated: usize) {
+        // SAFETY: it may be called at any time outside the allocator itself.
+        unsafe { libmimalloc_sys::mi_collect(true) };
+        let accounted = heap::allocated().saturating_sub(unallocated) + self.code_bytes + MARGIN;
+        heap::set_stranded(self.rss().unwrap_or(0).saturating_sub(accounted));
     }
 
     /// Makes the pages resident before the next large allocation looks at the RSS.
@@ -166,7 +193,7 @@ impl Guard {
         if EXITING.swap(true, Ordering::Relaxed) {
             return;
         }
-        IS_EXITING_THREAD.set(true);
+        NEVER_WAITS.set(true);
         let held = self.rss().unwrap_or(0);
         let enough = (held + 4 * bytes).max(self.budget + self.budget / 2).next_multiple_of(64 * MIB) / MIB;
         let message = format!(
@@ -214,7 +241,7 @@ fn metered(bytes: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
     let since_check = SINCE_CHECK.get() + bytes;
     SINCE_CHECK.set(if since_check < CHECK_INTERVAL { since_check } else { 0 });
     let guard = if since_check < CHECK_INTERVAL { None } else { GUARD.get() };
-    if let Some(guard) = guard.filter(|guard| bytes >= guard.large_bytes && !IS_EXITING_THREAD.get()) {
+    if let Some(guard) = guard.filter(|guard| bytes >= guard.large_bytes && !NEVER_WAITS.get()) {
         return guard.allocate_large(bytes, allocate);
     }
     if bytes >= COUNTED_BYTES {

@@ -10,9 +10,9 @@ use signal_hook::iterator::Signals;
 use spillgate_cluster::{Executor, Security, TlsOptions, start_scheduler};
 use spillgate_engine::EngineConfig;
 use spillgate_engine::remote::Failure;
+use spillgate_text::printable_lines;
 
 use crate::options::{ResourceArgs, start_engine};
-use crate::report::printable;
 
 #[derive(clap::Args)]
 pub struct TrustArgs {
@@ -108,7 +108,7 @@ pub fn executor(args: ExecutorArgs) -> Result<ExitCode, Box<dyn Error>> {
     }
     let (security, engine) =
         (server.security()?, start_engine(EngineConfig { is_executor: true, ..resources.config() })?);
-    let log = |message: &str| say!("{}", printable(message));
+    let log = |message: &str| say!("{}", printable_lines(message));
     let outcome = serve(|| Executor::start(engine.clone(), &security, &scheduler, (&server.host, port), log));
     engine.remove_temporary_files();
     outcome

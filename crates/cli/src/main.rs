@@ -93,7 +93,7 @@ fn main() -> ExitCode {
         })
     });
     outcome.unwrap_or_else(|message| {
-        say!("error: {}", report::printable(&message));
+        say!("error: {}", spillgate_text::printable_lines(&message));
         ExitCode::from(FAILURE)
     })
 }

@@ -11,11 +11,6 @@ use spillgate_events::{Stage, StageStatus, now};
 const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 const PROGRESS_WIDTH: u64 = 30;
 
-/// Text with no control character that a terminal would act on.
-pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
-}
-
 fn size(bytes: u64) -> String {
     if bytes == 0 { "-".to_owned() } else { Bytes(bytes as usize).to_string() }
 }

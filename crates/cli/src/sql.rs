@@ -11,9 +11,10 @@ use spillgate_files::{Format, SaveMode, TableWriter, TextSink};
 use spillgate_sql::ast::Read;
 use spillgate_sql::limits::SCRIPT_BYTES;
 use spillgate_sql::{StatementKind, parse_script};
+use spillgate_text::printable_lines;
 
 use crate::options::{EngineArgs, cancel_on_signal, key_and_value, start_engine};
-use crate::report::{printable, stage_table, with_progress};
+use crate::report::{stage_table, with_progress};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum OutputFormat {
@@ -146,7 +147,7 @@ pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
     match log {
         Ok(Some(path)) if !args.quiet => say!("Event log: {}", path.display()),
         // The output is committed, and a run that seemed to fail would be repeated.
-        Err(error) => say!("warning: {}", printable(&error.to_string())),
+        Err(error) => say!("warning: {}", printable_lines(&error.to_string())),
         _ => {}
     }
     Ok(ExitCode::SUCCESS)
@@ -162,7 +163,7 @@ fn run_script(
     let mut warned = std::collections::HashSet::new();
     let mut warn = |key: &str| {
         if warned.insert(key.to_owned()) {
-            say!("warning: {} has no effect here", printable(key));
+            say!("warning: {} has no effect here", printable_lines(key));
         }
     };
     session.ignored_settings().iter().for_each(|key| warn(key));
@@ -217,7 +218,7 @@ fn run_script(
             {
                 for batch in plan.batches() {
                     let text = arrow::util::display::array_value_to_string(batch?.column(0), 0)?;
-                    match write!(io::stdout(), "{}", printable(&text)) {
+                    match write!(io::stdout(), "{}", printable_lines(&text)) {
                         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                             return Err(spillgate_files::Error::Write(error).into());
                         }

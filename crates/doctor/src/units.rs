@@ -15,12 +15,7 @@ pub fn setting_size(bytes: u64) -> String {
 
 /// A size to read: `63.6 MiB`.
 pub fn size(bytes: u64) -> String {
-    let units = [(GIB << 10, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")];
-    match units.into_iter().find(|&(unit, _)| bytes >= unit) {
-        Some((unit, name)) if bytes / unit >= 100 => format!("{:.0} {name}", bytes as f64 / unit as f64),
-        Some((unit, name)) => format!("{:.1} {name}", bytes as f64 / unit as f64),
-        None => format!("{bytes} B"),
-    }
+    format!("{:#}", spillgate_text::Bytes(bytes as usize))
 }
 
 pub fn duration(ms: u64) -> String {

@@ -154,6 +154,11 @@ impl Engine {
         self.cluster.is_some()
     }
 
+    /// Moves stored blocks to disk while the process is at its budget.
+    pub fn relieve(&self) -> Result<()> {
+        Ok(self.pool.relieve()?)
+    }
+
     pub fn pool_config(&self) -> PoolConfig {
         self.pool.config()
     }

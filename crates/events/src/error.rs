@@ -24,10 +24,3 @@ pub enum Error {
     #[error("cannot write the event log {location}: {cause}")]
     Write { location: String, cause: io::Error },
 }
-
-/// A name with its control characters escaped, so that a terminal shows them and does not obey them.
-pub(crate) fn printable(name: &str) -> String {
-    name.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
-}

@@ -210,9 +210,10 @@ impl Groups<'_> {
         if self.aggregation.key_types.is_empty() { 1 } else { self.table.len() }
     }
 
+    /// It covers the next batch too, so that a table which may not grow is spilled before it does.
     fn memory(&self) -> usize {
-        // Growing the table holds the old one beside the new.
-        self.table.memory() * 3 / 2
+        self.table.memory()
+            + self.table.growth()
             + self.accumulators.iter().map(|accumulator| accumulator.memory()).sum::<usize>()
     }
 

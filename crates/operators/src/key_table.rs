@@ -60,10 +60,13 @@ impl Slots {
         }
     }
 
-    /// Keeps the table at most half full after `more` new keys.
+    /// The size that keeps the table at most half full after `more` new keys, if it is too small.
+    fn grown(&self, more: usize) -> Option<usize> {
+        Some((2 * (self.len + more)).next_power_of_two()).filter(|&wanted| wanted > self.slots.len())
+    }
+
     fn reserve(&mut self, more: usize) {
-        let wanted = (2 * (self.len + more)).next_power_of_two().max(MIN_SLOTS);
-        if wanted > self.slots.len() {
+        if let Some(wanted) = self.grown(more) {
             for slot in
                 std::mem::replace(&mut self.slots, vec![0; wanted]).into_iter().filter(|&slot| slot != 0)
             {
@@ -83,6 +86,8 @@ pub struct KeyTable {
     words: Vec<u64>,
     bytes: Vec<u8>,
     offsets: Vec<usize>,
+    /// The rows and bytes of the last batch that was interned.
+    last_batch: (usize, usize),
 }
 
 impl KeyTable {
@@ -99,6 +104,7 @@ impl KeyTable {
             words: Vec::new(),
             bytes: Vec::new(),
             offsets: vec![0],
+            last_batch: (0, 0),
         })
     }
 
@@ -108,6 +114,19 @@ impl KeyTable {
 
     pub fn memory(&self) -> usize {
         8 * (self.slots.slots.len() + self.words.capacity() + self.offsets.capacity()) + self.bytes.capacity()
+    }
+
+    /// What another batch like the last may allocate. A buffer that doubles holds the old beside the new.
+    pub fn growth(&self) -> usize {
+        fn doubled<T>(buffer: &Vec<T>, more: usize) -> usize {
+            if buffer.len() + more > buffer.capacity() { 2 * buffer.capacity() * size_of::<T>() } else { 0 }
+        }
+        let (rows, bytes) = self.last_batch;
+        let keys = match self.width {
+            0 => doubled(&self.bytes, bytes) + doubled(&self.offsets, rows),
+            width => doubled(&self.words, rows * width),
+        };
+        keys + self.slots.grown(rows).map_or(0, |slots| 8 * slots)
     }
 
     pub fn reserve(&mut self, keys: usize) {
@@ -120,6 +139,7 @@ impl KeyTable {
         let layout = self.layout.clone();
         let prepared = layout.prepare(keys)?;
         self.slots.reserve(keys.rows);
+        self.last_batch = (keys.rows, prepared.bytes());
         Ok(match self.width {
             1 => self.intern_words::<1>(&prepared),
             2 => self.intern_words::<2>(&prepared),
@@ -230,4 +250,28 @@ impl KeyTable {
 #[inline(always)]
 fn same_words<const N: usize>(a: &[u64; N], b: &[u64; N]) -> bool {
     a.iter().zip(b).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn a_table_grows_by_no_more_than_it_foretold() -> Result<()> {
+        for key_type in [DataType::Int64, DataType::Utf8] {
+            let (mut table, mut growths) = (KeyTable::new(std::slice::from_ref(&key_type))?, 0);
+            for first in (100_000..400_000).step_by(1000) {
+                let keys: ArrayRef = Arc::new(Int64Array::from_iter_values(first..first + 1000));
+                let (before, foretold) = (table.memory(), table.growth());
+                table.intern(&Batch::new(vec![arrow::compute::cast(&keys, &key_type)?], 1000))?;
+                // A buffer that doubles keeps half of what it took at its peak.
+                assert!(first == 100_000 || table.memory() - before == foretold / 2, "{key_type} at {first}");
+                growths += usize::from(foretold > 0);
+            }
+            assert!(growths >= 8, "{key_type}");
+        }
+        Ok(())
+    }
 }

@@ -1,10 +1,10 @@
 //! The one error type that flows through a running task.
 
-use std::fmt;
 use std::io;
 use std::path::PathBuf;
 
 use arrow::error::ArrowError;
+use spillgate_text::Bytes;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -58,19 +58,5 @@ impl Error {
 
     pub fn external(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::External(error.into())
-    }
-}
-
-/// A size that prints in binary units.
-#[derive(Clone, Copy, Debug)]
-pub struct Bytes(pub usize);
-
-impl fmt::Display for Bytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
-        let power = (self.0.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
-        let value = self.0 as f64 / (1u64 << (10 * power)) as f64;
-        let decimals = usize::from(power > 0 && value < 100.0 && value.fract() != 0.0);
-        f.pad(&format!("{value:.decimals$} {}", UNITS[power]))
     }
 }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 use crate::{Error, Result};
 
 static ALLOCATED: AtomicIsize = AtomicIsize::new(0);
+static STRANDED: AtomicUsize = AtomicUsize::new(0);
 static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX / 2);
 
 /// Counts an allocation, or a release if negative, and returns the new total.
@@ -29,9 +30,14 @@ pub fn limit() -> usize {
     LIMIT.load(Relaxed)
 }
 
+/// Sets how much freed memory the allocator cannot return, because it shares pages with memory in use.
+pub fn set_stranded(bytes: usize) {
+    STRANDED.store(bytes, Relaxed);
+}
+
 /// What reservations may still take. It leaves an eighth of the limit for batches in flight.
 pub(crate) fn headroom() -> usize {
-    (LIMIT.load(Relaxed) / 8 * 7).saturating_sub(allocated())
+    (LIMIT.load(Relaxed) / 8 * 7).saturating_sub(allocated() + STRANDED.load(Relaxed))
 }
 
 pub(crate) fn check() -> Result<()> {

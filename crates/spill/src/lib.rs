@@ -16,10 +16,11 @@ mod task;
 
 pub use batch::{BATCH_BYTES, BATCH_ROWS, Batch, Emit, Pace, array_bytes, row_sizes};
 pub use blocks::{Block, BlockEntry, BlockWriter, Source, read_blocks};
-pub use error::{Bytes, Error, Result};
+pub use error::{Error, Result};
 pub use pool::{MemoryPool, PoolConfig, PoolUsage, SharedReservation};
 pub use scratch::Scratch;
 pub use shuffle::{BucketSizes, MapOutput, MapOutputs, Shuffle, ShuffleWriter};
+pub use spillgate_text::Bytes;
 pub use store::{Residence, Store};
 pub use task::{Cancellation, Reservation, Spilled, Task};
 

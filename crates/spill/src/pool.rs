@@ -180,6 +180,15 @@ impl MemoryPool {
 
     /// Evicts stored blocks until what execution has claimed is really free, in the pool and in the process.
     pub(crate) fn make_room(&self) -> Result<()> {
+        self.evict(self.protected())
+    }
+
+    /// Like `make_room`, for a process that is at its budget: no cached table is safe.
+    pub fn relieve(&self) -> Result<()> {
+        self.evict(0)
+    }
+
+    fn evict(&self, protected: usize) -> Result<()> {
         loop {
             let victim = {
                 let mut ledger = self.ledger.lock();
@@ -187,7 +196,7 @@ impl MemoryPool {
                     return Ok(());
                 }
                 let oldest = |kind| ledger.residents.iter().position(|(residence, _)| *residence == kind);
-                let unprotected = ledger.usage.cached > self.protected();
+                let unprotected = ledger.usage.cached > protected;
                 let position = oldest(Residence::Memory).or(oldest(Residence::Cache).filter(|_| unprotected));
                 // With no victim left, another thread is part-way through evicting it.
                 let Some(position) = position else { return Ok(()) };

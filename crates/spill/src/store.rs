@@ -4,7 +4,7 @@
 //! A store whose disk fills up continues in the next spill directory.
 
 use std::fs::{self, File};
-use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
+use std::io::{self, IoSlice, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
@@ -136,7 +136,7 @@ impl Store {
             &Place::File { ref file, offset, uncached } => {
                 self.scratch.fault_point("read", &file.0)?;
                 let mut read = || {
-                    let mut source = File::open(&file.0)?;
+                    let source = File::open(&file.0)?;
                     if uncached {
                         page_cache::reading(
                             &source,
@@ -144,8 +144,7 @@ impl Store {
                             offset + skip..offset + skip + len as u64,
                         );
                     }
-                    source.seek(SeekFrom::Start(offset + skip))?;
-                    source.take(len as u64).read_to_end(bytes)
+                    read_at(&source, offset + skip, len, bytes)
                 };
                 if read().map_err(|source| Error::Io { action: "read", path: file.0.clone(), source })? < len
                 {
@@ -242,6 +241,22 @@ impl Drop for Store {
         self.pool.release_stored(resident, self.residence);
         self.scratch.page_cache.removed(on_disk as u64);
     }
+}
+
+/// Adds up to `len` bytes to `bytes`, which has room for them, and returns how many.
+fn read_at(file: &File, offset: u64, len: usize, bytes: &mut Vec<u8>) -> io::Result<usize> {
+    let mut done = 0;
+    while done < len {
+        let room = &mut bytes.spare_capacity_mut()[..len - done];
+        let read = rustix::io::pread(file, room, offset + done as u64)?.0.len();
+        if read == 0 {
+            break;
+        }
+        // SAFETY: the kernel has just filled them.
+        unsafe { bytes.set_len(bytes.len() + read) };
+        done += read;
+    }
+    Ok(done)
 }
 
 fn write_all(mut open: OpenFile, parts: &[&[u8]]) -> io::Result<OpenFile> {

@@ -14,7 +14,7 @@ pub(crate) type Decoded<T> = Result<T, Malformed>;
 
 const CUT_SHORT: Malformed = Malformed("an encoded run is cut short");
 
-fn read_varint(bytes: &[u8], at: &mut usize) -> Decoded<u64> {
+pub(crate) fn read_varint(bytes: &[u8], at: &mut usize) -> Decoded<u64> {
     let mut value = 0;
     for shift in (0..u64::BITS).step_by(7) {
         let byte = *bytes.get(*at).ok_or(CUT_SHORT)?;
@@ -27,7 +27,7 @@ fn read_varint(bytes: &[u8], at: &mut usize) -> Decoded<u64> {
     Err(Malformed("a variable-length number is too long"))
 }
 
-fn write_varint(mut value: u64, out: &mut Vec<u8>) {
+pub(crate) fn write_varint(mut value: u64, out: &mut Vec<u8>) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;

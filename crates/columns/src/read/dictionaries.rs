@@ -163,17 +163,20 @@ impl Candidate {
     }
 }
 
+pub(super) fn is_indices(encoding: Encoding) -> bool {
+    matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY)
+}
+
 /// Whether the footer shows that every data page of the chunk holds dictionary indices.
 #[allow(deprecated)]
 fn only_indices(chunk: &ColumnChunkMetaData) -> bool {
-    let indices = |encoding| matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
     let levels = |encoding| matches!(encoding, Encoding::RLE | Encoding::BIT_PACKED);
     chunk.column_type() != Type::BOOLEAN
         && match chunk.page_encoding_stats_mask() {
-            Some(data_pages) => data_pages.encodings().all(indices),
-            None => chunk.encodings().all(|encoding| indices(encoding) || levels(encoding)),
+            Some(data_pages) => data_pages.encodings().all(is_indices),
+            None => chunk.encodings().all(|encoding| is_indices(encoding) || levels(encoding)),
         }
-        && chunk.encodings().any(indices)
+        && chunk.encodings().any(is_indices)
 }
 
 /// For each field, a codebook for each of its leaves that can be coded.

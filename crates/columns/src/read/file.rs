@@ -14,7 +14,8 @@ use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 use spillgate_spill::{Error, Result};
@@ -22,6 +23,7 @@ use spillgate_stores::Object;
 
 use super::Fault;
 use super::legacy::{as_spark_reads, has_old_calendar, holds_dates};
+use super::nesting::check_nesting;
 use super::remote::ReadAhead;
 use super::schema::position_of;
 use crate::coding::count_leaves;
@@ -39,15 +41,23 @@ pub struct ParquetFile {
 }
 
 impl ParquetFile {
-    /// The part of a chunk's entries that its first data page holds. Only headers are read.
-    pub(super) fn first_page_share(&self, chunk: &ColumnChunkMetaData, rows: usize) -> Result<f64> {
+    /// The entries in each of a chunk's first `most` data pages. Only headers are read.
+    pub(super) fn page_entries(
+        &self,
+        chunk: &ColumnChunkMetaData,
+        rows: usize,
+        most: usize,
+    ) -> Result<Vec<usize>> {
         reading(&self.path, || {
-            let mut pages = Source::open(self, |_| Vec::new())?.pages(chunk, rows)?;
-            if pages.peek_next_page()?.is_some_and(|page| page.is_dict) {
+            let (mut pages, mut entries) =
+                (Source::open(self, |_| Vec::new())?.pages(chunk, rows)?, Vec::new());
+            while entries.len() < most
+                && let Some(page) = pages.peek_next_page()?
+            {
+                entries.extend(page.num_levels.filter(|&count| count > 0));
                 pages.skip_next_page()?;
             }
-            let entries = pages.peek_next_page()?.and_then(|page| page.num_levels).unwrap_or(0);
-            Ok((entries as f64 / chunk.num_values().max(1) as f64).min(1.0))
+            Ok(entries)
         })
     }
 }
@@ -81,6 +91,19 @@ impl Source {
             }
         };
         Ok(Self { medium: Arc::new(medium), len, position: 0 })
+    }
+
+    fn footer(&self) -> Result<Bytes, ParquetError> {
+        let start = |back: usize| {
+            self.len
+                .checked_sub(back as u64)
+                .ok_or_else(|| ParquetError::EOF(format!("it has {} bytes", self.len)))
+        };
+        let tail = FooterTail::try_from(&self.get_bytes(start(FOOTER_SIZE)?, FOOTER_SIZE)?[..])?;
+        if tail.is_encrypted_footer() {
+            return Err(ParquetError::General("an encrypted footer is not supported".to_owned()));
+        }
+        self.get_bytes(start(FOOTER_SIZE + tail.metadata_length())?, tail.metadata_length())
     }
 
     pub fn pages(
@@ -166,8 +189,12 @@ impl Footer {
             let source =
                 Source::open(file, |size| Vec::from_iter(Some(size.saturating_sub(TAIL_BYTES)..size)))?;
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-            let metadata = ArrowReaderMetadata::load(&source, options.clone())
-                .map_err(|error| format!("it is not a Parquet file, or it is cut short ({error})"))?;
+            let unreadable = |error| format!("it is not a Parquet file, or it is cut short ({error})");
+            let bytes = source.footer().map_err(unreadable)?;
+            check_nesting(&bytes)?;
+            let metadata = ParquetMetaDataReader::decode_metadata(&bytes)
+                .and_then(|metadata| ArrowReaderMetadata::try_new(Arc::new(metadata), options.clone()))
+                .map_err(unreadable)?;
             let metadata = as_spark_reads(metadata, options)?;
             let mut first_leaves = vec![0];
             for field in metadata.schema().fields() {

@@ -9,7 +9,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::Fault;
-use super::dictionaries::Codebook;
+use super::dictionaries::{Codebook, is_indices};
 use super::file::Source;
 use crate::encoding::hybrid::Decoder;
 use crate::encoding::{Decoded, Malformed, delta, width_of};
@@ -75,7 +75,10 @@ impl<'a> LeafReader<'a> {
             end: 0,
             indices: Vec::new(),
         };
-        reader.has_entries()?;
+        // The first page is the dictionary. A data page may be large, and may be skipped.
+ if chunk.encodings().any(is_indices) {
+            reader.next_page()?;
+        }
         Ok(reader)
     }
 
@@ -176,51 +179,58 @@ impl<'a> LeafReader<'a> {
     /// Moves on to the next data page if this one is used up.
     fn has_entries(&mut self) -> Result<bool, Fault> {
         while self.next == self.end {
-            self.values = PageValues::Plain(Bytes::new());
-            self.definition = None;
-            match self.pages.get_next_page()? {
-                None => return Ok(false),
-                Some(Page::DictionaryPage { buf, num_values, .. }) => {
-                    let mut entries = Values::of(&self.column);
-                    entries.extend_plain(&buf, num_values as usize)?;
-                    self.dictionary = match self.codebook {
-                        Some(codebook) => codebook.translate(&entries)?,
-                        None => entries,
-                    };
-                    if let Values::Variable { offsets, .. } = &self.dictionary {
-                        self.longest_entry =
-                            offsets.windows(2).map(|span| span[1] - span[0]).max().unwrap_or(0) as usize;
-                    }
+            if !self.next_page()? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn next_page(&mut self) -> Result<bool, Fault> {
+        self.values = PageValues::Plain(Bytes::new());
+        self.definition = None;
+        match self.pages.get_next_page()? {
+            None => return Ok(false),
+            Some(Page::DictionaryPage { buf, num_values, .. }) => {
+                let mut entries = Values::of(&self.column);
+                entries.extend_plain(&buf, num_values as usize)?;
+                self.dictionary = match self.codebook {
+                    Some(codebook) => codebook.translate(&entries)?,
+                    None => entries,
+                };
+                if let Values::Variable { offsets, .. } = &self.dictionary {
+                    self.longest_entry =
+                        offsets.windows(2).map(|span| span[1] - span[0]).max().unwrap_or(0) as usize;
                 }
-                Some(Page::DataPage {
-                    mut buf,
-                    num_values,
-                    encoding,
-                    def_level_encoding,
-                    rep_level_encoding,
-                    ..
-                }) => {
-                    let mut levels = |max: i16, encoding| match (max, encoding) {
-                        (0, _) => Ok(Bytes::new()),
-                        (_, Encoding::RLE) => split_prefixed(&mut buf),
-                        _ => Err(Malformed("its levels are not in the encoding that the footer lists")),
-                    };
-                    let repetition = levels(self.column.max_rep_level(), rep_level_encoding)?;
-                    let definition = levels(self.column.max_def_level(), def_level_encoding)?;
-                    self.start_page(num_values as usize, repetition, definition, encoding, buf)?;
-                }
-                Some(Page::DataPageV2 {
-                    mut buf,
-                    num_values,
-                    encoding,
-                    def_levels_byte_len,
-                    rep_levels_byte_len,
-                    ..
-                }) => {
-                    let repetition = split(&mut buf, rep_levels_byte_len as usize)?;
-                    let definition = split(&mut buf, def_levels_byte_len as usize)?;
-                    self.start_page(num_values as usize, repetition, definition, encoding, buf)?;
-                }
+            }
+            Some(Page::DataPage {
+                mut buf,
+                num_values,
+                encoding,
+                def_level_encoding,
+                rep_level_encoding,
+                ..
+            }) => {
+                let mut levels = |max: i16, encoding| match (max, encoding) {
+                    (0, _) => Ok(Bytes::new()),
+                    (_, Encoding::RLE) => split_prefixed(&mut buf),
+                    _ => Err(Malformed("its levels are not in the encoding that the footer lists")),
+                };
+                let repetition = levels(self.column.max_rep_level(), rep_level_encoding)?;
+                let definition = levels(self.column.max_def_level(), def_level_encoding)?;
+                self.start_page(num_values as usize, repetition, definition, encoding, buf)?;
+            }
+            Some(Page::DataPageV2 {
+                mut buf,
+                num_values,
+                encoding,
+                def_levels_byte_len,
+                rep_levels_byte_len,
+                ..
+            }) => {
+                let repetition = split(&mut buf, rep_levels_byte_len as usize)?;
+                let definition = split(&mut buf, def_levels_byte_len as usize)?;
+                self.start_page(num_values as usize, repetition, definition, encoding, buf)?;
             }
         }
         Ok(true)

@@ -5,6 +5,7 @@ mod dictionaries;
 mod file;
 mod leaf;
 mod legacy;
+mod nesting;
 mod prune;
 mod remote;
 mod scan;

@@ -34,21 +34,8 @@ pub struct RowGroup {
     pub packed_bytes: usize,
     /// About what reading them holds at once.
     pub reader_memory: usize,
-}
-
-impl RowGroup {
-    /// Cuts the group into `parts` runs of rows, which can be read at the same time.
-    pub fn split(self, parts: usize) -> impl Iterator<Item = Self> {
-        let (stored_bytes, packed_bytes) = (self.stored_bytes / parts, self.packed_bytes / parts);
-        let edge = move |part: usize| self.rows / parts * part + (self.rows % parts).min(part);
-        (0..parts).map(move |part| Self {
-            first_row: edge(part),
-            rows: edge(part + 1) - edge(part),
-            stored_bytes,
-            packed_bytes,
-            ..self
-        })
-    }
+    /// A leaf, outside any list, whose pages are large.
+    large_pages: Option<usize>,
 }
 
 pub struct ParquetTable {
@@ -131,8 +118,9 @@ impl ParquetTable {
                     stored_bytes: 0,
                     packed_bytes: rows,
                     reader_memory: 0,
+                    large_pages: None,
                 };
-                for chunk in leaves.iter().map(|&leaf| metadata.column(leaf)) {
+                for (leaf, chunk) in leaves.iter().map(|&leaf| (leaf, metadata.column(leaf))) {
                     let decoded = size(chunk.uncompressed_size());
                     let strings = chunk.unencoded_byte_array_data_bytes().map_or(0, size);
                     group.stored_bytes += size(chunk.compressed_size());
@@ -142,11 +130,15 @@ impl ParquetTable {
                         None => decoded.min(MAX_LEAF_MEMORY),
                         Some(Entry::Occupied(known)) => *known.get(),
                         Some(Entry::Vacant(unknown)) => {
-                            let share = self.files[file].first_page_share(chunk, rows)?;
+                            let first: usize = self.files[file].page_entries(chunk, rows, 1)?.iter().sum();
+                            let share = (first as f64 / chunk.num_values().max(1) as f64).min(1.0);
                             let both = (decoded + size(chunk.compressed_size())) as f64 * share;
                             *unknown.insert((both as usize).max(MAX_LEAF_MEMORY))
                         }
                     };
+                    if held >= LARGE_CHUNK_BYTES && chunk.column_descr().max_rep_level() == 0 {
+                        group.large_pages = Some(leaf);
+                    }
                     group.reader_memory += held + size(chunk.compressed_size()).min(read_ahead);
                 }
                 if wanted[index] && rows > 0 {
@@ -155,6 +147,30 @@ impl ParquetTable {
             }
         }
         Ok(groups)
+    }
+
+    /// Cuts a whole group into runs of rows that can be read at the same time: `parts` of them or, since a
+    /// page is decompressed whole, one for each large page.
+    pub fn split(&self, group: RowGroup, parts: usize) -> Result<Vec<RowGroup>> {
+        let mut lengths = Vec::new();
+        if let Some(leaf) = group.large_pages {
+            let footer = self.footer(group.file)?;
+            let (chunk, most) =
+                (footer.row_groups()[group.index].column(leaf), group.packed_bytes / MAX_LEAF_MEMORY);
+            lengths = self.files[group.file].page_entries(chunk, group.rows, most)?;
+        }
+        if lengths.iter().sum::<usize>() != group.rows {
+            lengths =
+                (0..parts).map(|part| group.rows / parts + usize::from(part < group.rows % parts)).collect();
+        }
+        let mut end = 0;
+        let part = |rows: usize| {
+            let share = |bytes: usize| (bytes as u128 * rows as u128 / group.rows as u128) as usize;
+            let (stored_bytes, packed_bytes) = (share(group.stored_bytes), share(group.packed_bytes));
+            end += rows;
+            RowGroup { first_row: end - rows, rows, stored_bytes, packed_bytes, ..group }
+        };
+        Ok(lengths.into_iter().map(part).collect())
     }
 
     /// `max - min + 1` of an integer or date column, as far as the kept footers tell.

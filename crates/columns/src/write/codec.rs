@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use parquet::basic::Compression;
 use serde::{Deserialize, Serialize};
 
+use crate::encoding::write_varint;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Codec {
     None,
@@ -12,6 +14,49 @@ pub enum Codec {
     Gzip,
     Zstd,
     Lz4,
+}
+
+/// After a page that Snappy shrinks by less than an eighth, this many of the column's pages are left as they are.
+const UNTRIED_PAGES: usize = 15;
+/// A smaller page says little of the next.
+const MIN_TRIAL_BYTES: usize = 8 << 10;
+
+/// Compresses one column's pages. Snappy is chosen for speed, and is slowest on what it can hardly shrink.
+pub(super) struct Compressor {
+    codec: Codec,
+    untried: usize,
+}
+
+impl Compressor {
+    pub fn new(codec: Codec) -> Self {
+        Self { codec, untried: 0 }
+    }
+
+    pub fn compress(&mut self, page: &[u8]) -> io::Result<Vec<u8>> {
+        if let (1.., Ok(length @ 1..)) = (self.untried, u32::try_from(page.len())) {
+            self.untried -= 1;
+            return Ok(snappy_literal(page, length));
+        }
+        let compressed = self.codec.compress(page)?;
+        if self.codec == Codec::Snappy
+            && page.len() >= MIN_TRIAL_BYTES
+            && compressed.len() > page.len() / 8 * 7
+        {
+            self.untried = UNTRIED_PAGES;
+        }
+        Ok(compressed)
+    }
+}
+
+/// The page as a Snappy stream of one literal.
+fn snappy_literal(page: &[u8], length: u32) -> Vec<u8> {
+    const LITERAL_WITH_FOUR_LENGTH_BYTES: u8 = 63 << 2;
+    let mut stream = Vec::with_capacity(page.len() + 10);
+    write_varint(length.into(), &mut stream);
+    stream.push(LITERAL_WITH_FOUR_LENGTH_BYTES);
+    stream.extend((length - 1).to_le_bytes());
+    stream.extend_from_slice(page);
+    stream
 }
 
 impl Codec {

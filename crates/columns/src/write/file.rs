@@ -175,8 +175,7 @@ impl<W: Write + Send> ParquetWriter<W> {
             let mut written = Ok(());
             shred(&column.field, array, Levels::top(batch.rows), &mut |levels, values| {
                 if let Some(leaf) = own.next().filter(|_| written.is_ok()) {
-                    leaf.push(levels, values);
-                    written = leaf.end_page_if_full();
+                    written = leaf.push(levels, values);
                 }
             })?;
             written.map_err(failed)?;

@@ -18,6 +18,7 @@ use parquet::schema::types::ColumnDescPtr;
 use spillgate_spill::{KIB, MIB};
 
 use super::Codec;
+use super::codec::Compressor;
 use super::dictionary::Dictionary;
 use super::shred::Levels;
 use super::statistics::ChunkStatistics;
@@ -26,6 +27,8 @@ use crate::encoding::{delta, hybrid, pack, width_of};
 use crate::values::Values;
 
 const PAGE_ENTRIES: usize = 32 * KIB;
+/// Only a huge list has more. It goes on from page to page, as the format allows in a file with no page index.
+const MAX_PAGE_ENTRIES: usize = MIB;
 const MAX_DICTIONARY_BYTES: usize = MIB;
 /// A first page gets a dictionary if it has this many values for each distinct one.
 const MIN_REPEATS: usize = 3;
@@ -52,6 +55,7 @@ struct Chunk {
 pub(super) struct LeafWriter {
     column: ColumnDescPtr,
     options: LeafOptions,
+    compressor: Compressor,
     /// The values that the codes stand for, if the leaf is coded.
     coded: Option<Arc<Values>>,
 
@@ -70,7 +74,8 @@ impl LeafWriter {
             None => Values::of(&column),
         };
         let (repetition, definition, chunk) = Default::default();
-        Self { column, options, coded, entries: 0, repetition, definition, values, chunk }
+        let compressor = Compressor::new(options.codec);
+        Self { column, options, compressor, coded, entries: 0, repetition, definition, values, chunk }
     }
 
     pub fn memory(&self) -> usize {
@@ -78,7 +83,22 @@ impl LeafWriter {
         2 * page + self.chunk.bytes + self.chunk.dictionary.as_ref().map_or(0, Dictionary::memory)
     }
 
-    pub fn push(&mut self, levels: Levels, values: &ArrayRef) {
+    pub fn push(&mut self, levels: Levels, values: &ArrayRef) -> Result<()> {
+        let step = if levels.count > MAX_PAGE_ENTRIES { PAGE_ENTRIES } else { MAX_PAGE_ENTRIES };
+        let mut first_value = 0;
+        for start in (0..levels.count).step_by(step) {
+            let part = levels.slice(start..levels.count.min(start + step));
+            let present = if part.count == levels.count { values.len() } else { part.present() };
+            self.append(part, &values.slice(first_value, present));
+            first_value += present;
+            if self.entries >= PAGE_ENTRIES || self.values.plain_bytes() >= self.options.page_bytes {
+                self.end_page()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, levels: Levels, values: &ArrayRef) {
         self.repetition.extend_from_slice(levels.repetition);
         let defined = self.column.max_def_level() as u8;
         if values.len() < levels.count {
@@ -89,11 +109,6 @@ impl LeafWriter {
         }
         self.entries += levels.count;
         self.values.extend_arrow(values, self.column.physical_type());
-    }
-
-    pub fn end_page_if_full(&mut self) -> Result<()> {
-        let full = self.entries >= PAGE_ENTRIES || self.values.plain_bytes() >= self.options.page_bytes;
-        if full { self.end_page() } else { Ok(()) }
     }
 
     fn end_page(&mut self) -> Result<()> {
@@ -124,7 +139,7 @@ impl LeafWriter {
         self.repetition.clear();
         self.definition.clear();
 
-        let buf = Bytes::from(self.options.codec.compress(&page)?);
+        let buf = Bytes::from(self.compressor.compress(&page)?);
         self.chunk.bytes += buf.len();
         let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
         let data = Page::DataPage {

@@ -2,6 +2,8 @@
 //!
 //! At every step, the entries that are defined this far match the rows of the array in hand one to one.
 
+use std::ops::Range;
+
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::filter;
 use arrow::datatypes::{DataType, Field};
@@ -23,6 +25,17 @@ pub(super) struct Levels<'a> {
 impl Levels<'_> {
     pub fn top(rows: usize) -> Self {
         Self { count: rows, repetition: &[], definition: &[], depth: 0, defined: 0 }
+    }
+
+    pub fn slice(self, entries: Range<usize>) -> Self {
+        let [repetition, definition] =
+            [self.repetition, self.definition].map(|levels| levels.get(entries.clone()).unwrap_or_default());
+        Self { count: entries.len(), repetition, definition, ..self }
+    }
+
+    /// How many entries are defined this far.
+    pub fn present(&self) -> usize {
+        self.count - self.definition.iter().filter(|&&level| level < self.defined).count()
     }
 
     fn definition_of(&self, entry: usize) -> u8 {

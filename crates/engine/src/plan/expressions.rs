@@ -5,76 +5,22 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::{nullif, prep_null_mask_filter};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::array::Array;
+use arrow::datatypes::{DataType, Field};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, DataFusionError, ScalarValue};
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion_expr::{Expr, ExprSchemable, Subquery};
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
-use spillgate_columns::{Coding, adapt};
+use spillgate_columns::Coding;
 use spillgate_operators::Lookup;
-use spillgate_spill::{BATCH_BYTES, Batch, Error, Pace, Residence, Result};
+use spillgate_spill::{BATCH_BYTES, Error, Pace, Residence, Result};
 
+use super::evaluator::{Evaluator, Input, Output, Path, compute, record_batch};
 use super::{Column, Relation};
 use crate::error::InTask;
 use crate::run::Run;
-
-/// A column, or a field of a struct column at any depth.
-#[derive(Clone, PartialEq)]
-pub(super) struct Path {
-    pub column: usize,
-    fields: Vec<usize>,
-}
-
-impl Path {
-    pub fn of(expr: &Expr, schema: &DFSchema, columns: &[Column]) -> Option<(Path, Column)> {
-        match expr {
-            Expr::Alias(alias) => Self::of(&alias.expr, schema, columns),
-            Expr::Column(name) => schema
-                .maybe_index_of_column(name)
-                .map(|column| (Path { column, fields: Vec::new() }, columns[column].clone())),
-            Expr::ScalarFunction(call) if call.name() == "get_field" => call.args[1..].iter().try_fold(
-                Self::of(&call.args[0], schema, columns)?,
-                |(mut path, parent), name| {
-                    let DataType::Struct(fields) = &parent.data_type else { return None };
-                    let (index, field) = fields.find(name.as_literal()?.try_as_str()??)?;
-                    path.fields.push(index);
-                    Some((
-                        path,
-                        Column {
-                            data_type: field.data_type().clone(),
-                            coding: parent.coding.child(index).clone(),
-                        },
-                    ))
-                },
-            ),
-            _ => None,
-        }
-    }
-
-    fn read(&self, batch: &Batch) -> Result<ArrayRef> {
-        self.fields.iter().try_fold(batch.columns[self.column].clone(), |parent, &index| {
-            let field = parent.as_struct().column(index);
-            Ok(match parent.nulls() {
-                Some(nulls) => nullif(field, &BooleanArray::new(!nulls.inner(), None))?,
-                None => field.clone(),
-            })
-        })
-    }
-}
-
-enum Input {
-    Decoded(Path, Column),
-    LookedUp(Path, Lookup),
-}
-
-enum Output {
-    Passed(Path),
-    Computed(Arc<dyn PhysicalExpr>),
-}
 
 /// Whether an output may stay coded.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,65 +36,6 @@ impl Form {
         let exact = matches!(column.coding, Coding::Codes(_)) && !column.data_type.is_floating();
         self == Self::Any || column.coding.is_plain() || (self == Self::Key && exact)
     }
-}
-
-pub(super) struct Evaluator {
-    pub columns: Vec<Column>,
-    inputs: Vec<Input>,
-    input_schema: SchemaRef,
-    outputs: Vec<Output>,
-    /// A function copies a constant list for each row, so a large one limits the rows evaluated at once.
-    max_rows: usize,
-}
-
-impl Evaluator {
-    pub fn evaluate(&self, batch: &Batch) -> Result<Batch> {
-        if batch.rows > self.max_rows {
-            let starts = (0..batch.rows).step_by(self.max_rows);
-            let parts =
-                starts.map(|start| self.evaluate(&batch.slice(start..batch.rows.min(start + self.max_rows))));
-            return Batch::concat(
-                &super::relation::physical_types(&self.columns),
-                &parts.collect::<Result<Vec<_>>>()?,
-            );
-        }
-        let input = |input: &Input| match input {
-            Input::Decoded(path, column) => column.decode(&path.read(batch)?),
-            Input::LookedUp(path, lookup) => lookup.apply(&path.read(batch)?),
-        };
-        let inputs = record_batch(
-            &self.input_schema,
-            self.inputs.iter().map(input).collect::<Result<_>>()?,
-            batch.rows,
-        )?;
-        let output = |(output, column): (&Output, &Column)| match output {
-            Output::Passed(path) => path.read(batch),
-            Output::Computed(expr) => Ok(adapt(&compute(expr, &inputs)?, &column.data_type)?),
-        };
-        Ok(Batch::new(self.outputs.iter().zip(&self.columns).map(output).collect::<Result<_>>()?, batch.rows))
-    }
-
-    /// The only output, as a filter: null is false.
-    pub fn test(&self, batch: &Batch) -> Result<BooleanArray> {
-        let result = adapt(&self.evaluate(batch)?.columns[0], &DataType::Boolean)?;
-        Ok(if result.null_count() > 0 {
-            prep_null_mask_filter(result.as_boolean())
-        } else {
-            result.as_boolean().clone()
-        })
-    }
-}
-
-fn record_batch(schema: &SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_new_with_options(
-        schema.clone(),
-        arrays,
-        &RecordBatchOptions::new().with_row_count(Some(rows)),
-    )?)
-}
-
-fn compute(expr: &Arc<dyn PhysicalExpr>, inputs: &RecordBatch) -> Result<ArrayRef> {
-    expr.evaluate(inputs).and_then(|value| value.into_array_of_size(inputs.num_rows())).in_task()
 }
 
 pub(super) fn physical(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {

@@ -177,8 +177,8 @@ fn parquet_pieces(
         if fields.iter().any(|field| field.data_type().is_nested()) { slots } else { slots * TASKS_PER_SLOT };
     let part_bytes =
         (groups.iter().map(|group| group.packed_bytes).sum::<usize>() / most_parts).max(MIN_PART_BYTES);
-    let split = |group: RowGroup| group.split((group.packed_bytes / part_bytes).clamp(1, group.rows));
-    let groups: Vec<RowGroup> = groups.into_iter().flat_map(split).collect();
+    let split = |group: RowGroup| table.split(group, (group.packed_bytes / part_bytes).clamp(1, group.rows));
+    let groups = groups.into_iter().map(split).collect::<Result<Vec<_>>>()?.concat();
     let pieces = groups.iter().map(|group| {
         (
             group.file,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion_common::{DFSchema, NullEquality};
 use datafusion_expr::{Expr, ExprSchemable, JoinType, LogicalPlan};
-use spillgate_operators::join::{Alone, Condition, Join, KeyFilter, LEFT, RIGHT, Side};
+use spillgate_operators::join::{Alone, Condition, FilterShape, Join, KeyFilter, LEFT, RIGHT, Side};
 
 use spillgate_spill::{Error, MIB, Result};
 use spillgate_sql::nodes::{JoinHint, Operator, SparkNode};
@@ -304,12 +304,12 @@ impl Run<'_> {
     /// A filter for `column` of the other side, made from a shuffled side's keys, if there is room for one.
     fn key_filter(&self, built: &Exchange, key: usize, column: usize) -> Result<Option<RuntimeFilter>> {
         let (count, summary, shuffle) = (built.total().rows, built.summary, built.shuffle.clone());
-        let Some(empty) = KeyFilter::new(summary, count).filter(|_| self.mode == Mode::Execute) else {
+        let Some(shape) = FilterShape::new(summary, count).filter(|_| self.mode == Mode::Execute) else {
             return Ok(None);
         };
-        let (range, bytes) = (empty.range(), empty.memory());
+        let (range, bytes) = (shape.range(), shape.memory());
         let filter = self.shared(bytes, move |_| {
-            let mut filter = KeyFilter::new(summary, count).expect("one was just made");
+            let mut filter = KeyFilter::new(shape);
             for block in shuffle.blocks(0..shuffle.buckets())? {
                 filter.insert(&block.unpack(shuffle.layout(), &[key])?.columns[0])?;
             }

@@ -2,8 +2,8 @@
 
 mod aggregate;
 mod clustering;
-
 mod estimate;
+mod evaluator;
 mod exchange;
 mod expressions;
 mod file_scan;

@@ -13,6 +13,7 @@ use crate::run::{Mode, Run, Stage, TaskContext};
 const MIN_PIECES: usize = 6;
 /// For ranges that the user sees, this many pieces are read in full.
 const THOROUGH_PIECES: usize = 256;
+const COSTLY_PIECE_BYTES: usize = 64 * MIB;
 const SAMPLE_ROWS: usize = 1 << 16;
 const SAMPLE_BYTES: usize = 8 * MIB;
 
@@ -79,6 +80,8 @@ impl Run<'_> {
         let for_sorted_input = total.bytes / (self.pool.task_share() / 2 + 1);
         let wanted = match (thorough, input.traits.streams) {
             (true, _) => THOROUGH_PIECES,
+            // Reading a piece's first rows costs as much as its pages hold.
+            (false, true) if total.memory >= COSTLY_PIECE_BYTES => (total.bytes / total.memory / 4).max(2),
             (false, true) => for_sorted_input.max(MIN_PIECES),
             (false, false) => (count / 16).clamp(2, 16),
         };

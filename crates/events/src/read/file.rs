@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::UNIX_EPOCH;
 
+use spillgate_text::printable;
 use zip::ZipArchive;
 
 use super::{codec, layout, sniff};
-use crate::error::printable;
 use crate::parse::{Event, Parser};
 
 /// How much of a file with an unusual name is decoded to see whether it is a log.

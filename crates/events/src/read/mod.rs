@@ -15,11 +15,11 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+use spillgate_text::printable;
 use url::{Position, Url};
 
 use self::file::{Listing, LogFile, MAX_FILES};
 use self::replay::Replay;
-use crate::error::printable;
 use crate::{Application, Error};
 
 /// Archives inside archives are opened this deep.

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use reqwest::blocking::{Client, Response};
 use serde_json::Value;
+use spillgate_text::printable;
 use url::Url;
 
 use super::file::{LogFile, Source};
 use super::{Content, Log, causes, logs_in_file, read_events, rest_events, shown_url};
-use crate::error::printable;
 use crate::{Application, Error};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use spillgate_stores::{Location, Object};
+use spillgate_text::printable;
 use url::{Position, Url};
 
 use super::file::{Listing, LogFile, MAX_FILES, Source};
 use super::{Log, causes, layout, logs_among, logs_in_file};
-use crate::error::printable;
 
 /// An unsigned URL in Azure's own form. A signed one is fetched as it stands.
 pub(super) fn is_azure(url: &Url) -> bool {

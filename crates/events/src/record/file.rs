@@ -1,5 +1,6 @@
 //! Writes the lines of a log under the names that Spark's History Server looks for.
 
+use spillgate_text::printable;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use super::EventLogOptions;
 use crate::Error;
-use crate::error::printable;
 
 const BUFFER: usize = 64 << 10;
 /// How far a follower of the log may lag while task events keep coming.

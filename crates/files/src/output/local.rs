@@ -10,6 +10,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
+use rustix::process::{Resource, getrlimit};
+
 use super::draft::{Body, Part};
 use super::staging::{self, Staging, exchange, lock};
 use super::{SUCCESS, SaveMode, guard};
@@ -19,7 +21,9 @@ use crate::parallel::map_runs;
 use crate::{Error, Result};
 
 /// Syncs wait for the disk, not for a core, and the file system joins those that wait together.
-const SYNC_THREADS: usize = 8;
+const MAX_SYNC_THREADS: u64 = 8;
+/// Each sync holds a descriptor, while a server's connections, tasks and other commits hold theirs.
+const DESCRIPTORS_PER_SYNC_THREAD: u64 = 64;
 /// The digits of a partition's number and of a file's number within it, as in Spark.
 const USUAL_WIDTHS: (usize, usize) = (5, 3);
 
@@ -126,7 +130,9 @@ fn is_taken(kind: ErrorKind) -> bool {
 
 fn sync_all(paths: BTreeSet<PathBuf>) -> Result<()> {
     let sync = |path: &PathBuf| File::open(path).and_then(|file| file.sync_all()).context("sync", path);
-    map_runs(&Vec::from_iter(paths), SYNC_THREADS, |run| run.iter().try_for_each(sync)).map(drop)
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let threads = (descriptors / DESCRIPTORS_PER_SYNC_THREAD).min(MAX_SYNC_THREADS) as usize;
+    map_runs(&Vec::from_iter(paths), threads, |run| run.iter().try_for_each(sync)).map(drop)
 }
 
 /// Gives every file under `old` a second name under `new`, except in the `replaced` directories,

@@ -37,6 +37,17 @@ impl<'a, const N: usize> Finder<'a, N> {
         }
     }
 
+    /// Takes the needles one by one, which is quicker than `find`. The two cannot be mixed.
+    #[inline(always)]
+    pub fn take_next(&mut self) -> Option<(usize, u8)> {
+        while self.mask == 0 {
+            self.load(Some(self.start + BLOCK).filter(|&next| next < self.bytes.len())?);
+        }
+        let position = self.start + self.mask.trailing_zeros() as usize;
+        self.mask &= self.mask - 1;
+        self.bytes.get(position).map(|byte| (position, *byte))
+    }
+
     fn load(&mut self, start: usize) {
         let (rest, mut padded) = (&self.bytes[start..], [0; BLOCK]);
         let block = rest.first_chunk::<BLOCK>().unwrap_or_else(|| {

@@ -4,6 +4,7 @@ use std::io::{BufWriter, Write};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use spillgate_text::printable;
 use unicode_width::UnicodeWidthStr;
 
 use super::value::{Cells, Style};
@@ -96,17 +97,4 @@ impl<W: Write> TableWriter<W> {
         }
         Ok(writeln!(self.out, "|")?)
     }
-}
-
-/// Spells out the characters that a terminal would obey, or that would reorder the line.
-fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            shown.extend(letter.escape_default());
-        } else {
-            shown.push(letter);
-        }
-    }
-    shown
 }

@@ -14,7 +14,7 @@ mod table;
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
-pub use filter::KeyFilter;
+pub use filter::{FilterShape, KeyFilter};
 pub use probe::Probe;
 use spillgate_spill::rows::RowLayout;
 use spillgate_spill::{Batch, Result};

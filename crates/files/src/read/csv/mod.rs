@@ -6,6 +6,7 @@ mod sniff;
 mod tokens;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -18,12 +19,14 @@ use self::sniff::{HEAD_RECORDS, Line, MAX_TITLE_RECORDS, find_dialect, find_head
 use self::tokens::{Dialect, Tokens};
 use super::input::{Input, WINDOW_BYTES, take_encoding};
 use super::rows::{HELP_MALFORMED, HELP_SAMPLED, Mode, Rows};
-use super::survey::{Piece, Survey, line_cuts};
+use super::survey::{Piece, Survey, line_cuts, split};
 use super::{Decoding, Source, Spelling};
 use crate::error::excerpt;
+use crate::parallel::map_runs;
 use crate::{DataFile, Error, Format, Options, Result};
 
 const MAX_COLUMNS: usize = 20_480;
+const MIN_PART_BYTES: u64 = 4 << 20;
 
 #[derive(Debug)]
 pub(super) struct CsvSource {
@@ -37,6 +40,7 @@ pub(super) struct CsvSource {
     /// The columns that could be read in two ways, which is an error only for a query that needs them.
     ambiguities: HashMap<usize, String>,
     sampled: bool,
+    threads: usize,
     /// Offsets at which records start, for files whose quotes had to be followed to find them.
     record_starts: Mutex<HashMap<DataFile, Arc<[u64]>>>,
 }
@@ -89,6 +93,7 @@ impl CsvSource {
             spellings: Vec::new(),
             ambiguities: HashMap::new(),
             sampled: false,
+            threads: survey.threads.max(1),
             record_starts: Mutex::default(),
         };
         take_fixed_options(&mut options)?;
@@ -246,15 +251,34 @@ impl CsvSource {
         ))
     }
 
+    /// Parts of the file are followed side by side, each from a line's start. That stands if each part ends
+    /// with a record, so that none began inside quotes.
     fn find_record_starts(&self, input: &Input) -> Result<Arc<[u64]>> {
-        let (mut windows, mut starts) = (input.windows(0..input.file.size, WINDOW_BYTES)?, Vec::new());
+        let (file, size) = (&input.file, input.file.size);
+        let parts = split(file, size.div_ceil(self.threads as u64).max(MIN_PART_BYTES), |step| {
+            line_cuts(input, step)
+        })?;
+        let follow = |parts: &[Range<u64>]| {
+            let part = parts[0].start..parts[parts.len() - 1].end;
+            Ok(self.follow(input, part.clone()).ok().filter(|starts| starts.last() == Some(&part.end)))
+        };
+        match map_runs(&parts, self.threads, follow)?.into_iter().collect::<Option<Vec<_>>>() {
+            Some(starts) => Ok(starts.concat().into()),
+            None => Ok(self.follow(input, 0..size)?.into()),
+        }
+    }
+
+    /// The end of the last whole record in each window of `range`, which starts with a record.
+    fn follow(&self, input: &Input, range: Range<u64>) -> Result<Vec<u64>> {
+        let ends_file = range.end == input.file.size;
+        let (mut windows, mut ends) = (input.windows(range, WINDOW_BYTES)?, Vec::new());
         let whole_records = |text: &str, last| {
-            Ok(if last { text.len() } else { self.dialect.last_record_end(text.as_bytes()) })
+            Ok(if last && ends_file { text.len() } else { self.dialect.last_record_end(text.as_bytes()) })
         };
         while windows.advance(whole_records)? {
-            starts.push(windows.offset);
+            ends.push(windows.offset);
         }
-        Ok(starts.into())
+        Ok(ends)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::read::finder::Finder;
+use crate::read::input::WINDOW_BYTES;
 
 #[derive(Clone, Debug)]
 pub(super) struct Dialect {
@@ -72,6 +73,8 @@ impl Tokens {
         let [quote, escape] = [dialect.quote, dialect.escape].map(|byte| byte.unwrap_or(b'\n'));
         let finder = Finder::new(bytes, [dialect.separator.as_bytes()[0], b'\n', b'\r', quote, escape]);
         let mut scanner = Scanner { dialect, text, finder, tokens: self, flaw: None };
+        let mut plain =
+            dialect.plain_separator(bytes).map(|byte| (byte, Finder::new(bytes, [byte, b'\n', b'\r'])));
         let mut start = 0;
         while start < bytes.len() && scanner.tokens.records.len() < limit {
             if matches!(bytes[start], b'\n' | b'\r') {
@@ -82,6 +85,8 @@ impl Tokens {
             let is_comment = Some(bytes[start]) == dialect.comment;
             let end = if is_comment {
                 memchr::memchr2(b'\n', b'\r', &bytes[start..]).map_or(bytes.len(), |length| start + length)
+            } else if let Some((separator, finder)) = &mut plain {
+                scanner.tokens.plain_record(finder, *separator, start..bytes.len())
             } else {
                 scanner.record(start)
             };
@@ -104,9 +109,32 @@ impl Tokens {
         }
         start
     }
+
+    /// Like `Scanner::record`, for text in which every separator and line break ends a field.
+    #[inline(always)]
+    fn plain_record(&mut self, finder: &mut Finder<3>, separator: u8, mut rest: Range<usize>) -> usize {
+        loop {
+            let (at, byte) = finder.take_next().unwrap_or((rest.end, b'\n'));
+            if at >= rest.start {
+                self.fields.push(rest.start as u32..at as u32);
+                if byte != separator {
+                    return at;
+                }
+                rest.start = at + 1;
+            }
+        }
+    }
 }
 
 impl Dialect {
+    /// The separator, if `text` has no quotes and nothing to trim, and too few fields to need a limit.
+    fn plain_separator(&self, text: &[u8]) -> Option<u8> {
+        let &[separator] = self.separator.as_bytes() else { return None };
+        let is_plain = !(self.trim_start || self.trim_end || matches!(separator, b'\n' | b'\r'))
+            && text.len() <= WINDOW_BYTES
+            && self.quote.is_none_or(|quote| memchr::memchr(quote, text).is_none());
+        is_plain.then_some(separator)
+    }
     #[inline]
     fn is_blank(&self, line: &[u8], width: usize) -> bool {
         let is_filler = |byte: &u8| matches!(byte, b' ' | b'\t') || self.separator.as_bytes() == [*byte];
