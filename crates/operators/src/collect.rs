@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array, new_empty_array,
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array, make_array,
+    new_empty_array,
 };
-use arrow::buffer::OffsetBuffer;
+use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::{concat, filter, is_not_null, take};
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{ArrowNativeType, DataType, FieldRef, IntervalUnit};
 use spillgate_spill::{Error, Result, array_bytes};
 
 use crate::aggregate::Accumulator;
@@ -50,19 +51,45 @@ fn wanted(inputs: &[ArrayRef]) -> Result<BooleanArray> {
     Ok(BooleanArray::new(both, None))
 }
 
-/// Joins and reorders chunks that hold no nulls. A struct goes a field at a time, to need less at once.
-fn gather(chunks: Vec<ArrayRef>, order: &UInt32Array, by_field: bool) -> Result<ArrayRef> {
-    if let (DataType::Struct(fields), true) = (chunks[0].data_type().clone(), by_field) {
+/// Joins chunks that hold no nulls, with each row at its place. A struct goes a field at a time, to need less at once.
+fn arrange(chunks: Vec<ArrayRef>, places: &[u32], by_field: bool) -> Result<ArrayRef> {
+    let data_type = chunks[0].data_type().clone();
+    if let (DataType::Struct(fields), true) = (&data_type, by_field) {
         let field = |index| chunks.iter().map(|chunk| chunk.as_struct().column(index).clone()).collect();
         let columns: Vec<Vec<ArrayRef>> = (0..fields.len()).map(field).collect();
         drop(chunks);
         let columns =
-            columns.into_iter().map(|chunks| gather(chunks, order, false)).collect::<Result<_>>()?;
-        return Ok(Arc::new(StructArray::try_new_with_length(fields, columns, None, order.len())?));
+            columns.into_iter().map(|chunks| arrange(chunks, places, false)).collect::<Result<_>>()?;
+        return Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), columns, None, places.len())?));
     }
-    let joined = concat(&chunks.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-    drop(chunks);
-    Ok(take(&joined, order, None)?)
+    let values = match data_type
+        .primitive_width()
+        .filter(|_| chunks.iter().all(|chunk| chunk.null_count() == 0))
+    {
+        Some(4) => scatter::<u32>(chunks, places),
+        Some(8) if data_type != DataType::Interval(IntervalUnit::DayTime) => scatter::<u64>(chunks, places),
+        _ => {
+            let joined = concat(&chunks.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+            drop(chunks);
+            let mut order = vec![0; places.len()];
+            places.iter().zip(0..).for_each(|(&place, row)| order[place as usize] = row);
+            return Ok(take(&joined, &UInt32Array::from(order), None)?);
+        }
+    };
+    Ok(make_array(ArrayData::builder(data_type).len(places.len()).add_buffer(values).build()?))
+}
+
+/// Numbers need no joined copy.
+fn scatter<T: ArrowNativeType>(chunks: Vec<ArrayRef>, places: &[u32]) -> Buffer {
+    let (mut values, mut places) = (vec![T::default(); places.len()], places.iter());
+    for chunk in chunks {
+        let own = chunk.to_data();
+        own.buffer::<T>(0)[..own.len()]
+            .iter()
+            .zip(&mut places)
+            .for_each(|(&value, &place)| values[place as usize] = value);
+    }
+    Buffer::from_vec(values)
 }
 
 impl Accumulator for CollectList {
@@ -99,18 +126,17 @@ impl Accumulator for CollectList {
         if self.groups.len() > i32::MAX as usize {
             return Err(Error::Unsupported("a list of more than 2^31 elements".to_owned()));
         }
-        let groups = std::mem::take(&mut self.groups);
+        let mut places = std::mem::take(&mut self.groups);
         let mut lengths = vec![0; group_count];
-        groups.iter().for_each(|&group| lengths[group as usize] += 1);
+        places.iter().for_each(|&group| lengths[group as usize] += 1);
         let mut next = OffsetBuffer::<i32>::from_lengths(lengths.iter().copied()).to_vec();
-        let mut order = vec![0; groups.len()];
-        for (group, row) in groups.into_iter().zip(0u32..) {
-            order[next[group as usize] as usize] = row;
-            next[group as usize] += 1;
+        for place in &mut places {
+            let next = &mut next[*place as usize];
+            (*place, *next) = (*next as u32, *next + 1);
         }
         let values = match std::mem::take(&mut self.chunks) {
             chunks if chunks.is_empty() => new_empty_array(self.element.data_type()),
-            chunks => gather(chunks, &order.into(), true)?,
+            chunks => arrange(chunks, &places, true)?,
         };
         self.list(lengths, values)
     }

@@ -1,18 +1,22 @@
 //! Numbers the distinct keys of a join or an aggregate, in order of first appearance.
 //!
 //! Keys are packed rows, so equality is a comparison of bytes, and a key of up to 32 bytes is compared as
-//! whole words. Callers pass floats through `normalise` first.
+//! whole words. A key that is one string is not packed. Callers pass floats through `normalise` first.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::{Array, AsArray, BinaryArray, StringArray};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 use foldhash::fast::RandomState;
-use spillgate_spill::rows::{Prepared, RowLayout};
+use spillgate_spill::rows::RowLayout;
 use spillgate_spill::{Batch, Result, prefetch};
 
 pub const ABSENT: u32 = u32::MAX;
+/// Stands for null among strings, since it is not UTF-8.
+const NULL_TEXT: &[u8] = &[0xff];
 const MAX_WORDS: usize = 4;
 const MIN_SLOTS: usize = 1024;
 /// How many rows ahead a slot is prefetched.
@@ -136,40 +140,38 @@ impl KeyTable {
 
     /// The number of each row's key, adding those that are new.
     pub fn intern(&mut self, keys: &Batch) -> Result<Vec<usize>> {
-        let layout = self.layout.clone();
-        let prepared = layout.prepare(keys)?;
         self.slots.reserve(keys.rows);
-        self.last_batch = (keys.rows, prepared.bytes());
-        Ok(match self.width {
-            1 => self.intern_words::<1>(&prepared),
-            2 => self.intern_words::<2>(&prepared),
-            3 => self.intern_words::<3>(&prepared),
-            4 => self.intern_words::<4>(&prepared),
-            _ => self.intern_bytes(&prepared),
-        })
+        self.last_batch.0 = keys.rows;
+        match self.width {
+            1 => self.intern_words::<1>(keys),
+            2 => self.intern_words::<2>(keys),
+            3 => self.intern_words::<3>(keys),
+            4 => self.intern_words::<4>(keys),
+            _ => self.intern_bytes(keys),
+        }
     }
 
     /// The number of each row's key, or `ABSENT`.
     pub fn find(&self, keys: &Batch) -> Result<Vec<u32>> {
-        let prepared = self.layout.prepare(keys)?;
-        Ok(match self.width {
-            1 => self.find_words::<1>(&prepared),
-            2 => self.find_words::<2>(&prepared),
-            3 => self.find_words::<3>(&prepared),
-            4 => self.find_words::<4>(&prepared),
+        match self.width {
+            1 => self.find_words::<1>(keys),
+            2 => self.find_words::<2>(keys),
+            3 => self.find_words::<3>(keys),
+            4 => self.find_words::<4>(keys),
             _ => {
-                let (packed, offsets, hashes) = self.hashed_bytes(&prepared);
-                self.find_all(&hashes, |row, id| {
+                let (packed, offsets, hashes) = self.hashed_bytes(keys)?;
+                Ok(self.find_all(&hashes, |row, id| {
                     self.key_bytes(id) == &packed[offsets[row]..offsets[row + 1]]
-                })
+                }))
             }
-        })
+        }
     }
 
     /// The keys with these numbers.
     pub fn keys(&self, ids: Range<usize>) -> Result<Batch> {
         use arrow::datatypes::ToByteSlice;
         let (packed, stride) = match self.width {
+            0 if self.is_text() => return self.text_keys(ids),
             0 => (
                 &self.bytes[self.offsets[ids.start]..self.offsets[ids.end]],
                 self.layout.width().unwrap_or(1),
@@ -180,33 +182,57 @@ impl KeyTable {
         unsafe { self.layout.unpack_bytes(packed, stride) }
     }
 
-    fn hashed_words<const N: usize>(&self, prepared: &Prepared) -> (Vec<[u64; N]>, Vec<u32>) {
+    fn is_text(&self) -> bool {
+        self.layout.types() == [DataType::Utf8]
+    }
+
+    fn text_keys(&self, ids: Range<usize>) -> Result<Batch> {
+        let offsets = &self.offsets[ids.start..=ids.end];
+        let mut text = self.bytes[offsets[0]..offsets[ids.len()]].to_vec();
+        let nulls = ids.clone().position(|id| self.key_bytes(id) == NULL_TEXT).map(|null| {
+            text[offsets[null] - offsets[0]] = 0;
+            NullBuffer::from_iter((0..ids.len()).map(|row| row != null))
+        });
+        let offsets = OffsetBuffer::from_lengths(offsets.windows(2).map(|span| span[1] - span[0]));
+        Ok(Batch::new(vec![Arc::new(StringArray::try_new(offsets, text.into(), nulls)?)], ids.len()))
+    }
+
+    fn hashed_words<const N: usize>(&self, keys: &Batch) -> Result<(Vec<[u64; N]>, Vec<u32>)> {
         use std::hash::Hasher;
-        let keys = prepared.to_words::<N>();
+        let keys = self.layout.prepare(keys)?.to_words::<N>();
         let hash = |key: &[u64; N]| {
             let mut hasher = self.hasher.build_hasher();
             key.iter().for_each(|&word| hasher.write_u64(word));
             (hasher.finish().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
         };
         let hashes = keys.iter().map(hash).collect();
-        (keys, hashes)
+        Ok((keys, hashes))
     }
 
-    fn hashed_bytes(&self, prepared: &Prepared) -> (Vec<u8>, Vec<usize>, Vec<u32>) {
-        let (packed, offsets) = (prepared.to_bytes(), prepared.offsets());
+    fn hashed_bytes(&self, keys: &Batch) -> Result<(Buffer, Vec<usize>, Vec<u32>)> {
+        let (packed, offsets): (Buffer, Vec<usize>) = if self.is_text() {
+            let mut text = BinaryArray::from(keys.columns[0].as_string::<i32>().clone());
+            if text.null_count() > 0 {
+                text = BinaryArray::from_iter_values(text.iter().map(|key| key.unwrap_or(NULL_TEXT)));
+            }
+            (text.values().clone(), text.offsets().iter().map(|&offset| offset as usize).collect())
+        } else {
+            let prepared = self.layout.prepare(keys)?;
+            (prepared.to_bytes().into(), prepared.offsets())
+        };
         let hashes = offsets
             .windows(2)
             .map(|span| (self.hasher.hash_one(&packed[span[0]..span[1]]) >> 32) as u32)
             .collect();
-        (packed, offsets, hashes)
+        Ok((packed, offsets, hashes))
     }
 
     fn key_bytes(&self, id: usize) -> &[u8] {
         &self.bytes[self.offsets[id]..self.offsets[id + 1]]
     }
 
-    fn intern_words<const N: usize>(&mut self, prepared: &Prepared) -> Vec<usize> {
-        let (keys, hashes) = self.hashed_words::<N>(prepared);
+    fn intern_words<const N: usize>(&mut self, keys: &Batch) -> Result<Vec<usize>> {
+        let (keys, hashes) = self.hashed_words::<N>(keys)?;
         let intern = |(row, (key, &hash)): (usize, (&[u64; N], &u32))| {
             self.slots.look_ahead(&hashes, row);
             let found = self.slots.find(hash, |id| same_words(&self.words.as_chunks::<N>().0[id], key));
@@ -215,11 +241,12 @@ impl KeyTable {
                 self.slots.fill(at, hash)
             }) as usize
         };
-        keys.iter().zip(&hashes).enumerate().map(intern).collect()
+        Ok(keys.iter().zip(&hashes).enumerate().map(intern).collect())
     }
 
-    fn intern_bytes(&mut self, prepared: &Prepared) -> Vec<usize> {
-        let (packed, offsets, hashes) = self.hashed_bytes(prepared);
+    fn intern_bytes(&mut self, keys: &Batch) -> Result<Vec<usize>> {
+        let (packed, offsets, hashes) = self.hashed_bytes(keys)?;
+        self.last_batch.1 = offsets[keys.rows] - offsets[0];
         let intern = |(row, &hash): (usize, &u32)| {
             self.slots.look_ahead(&hashes, row);
             let key = &packed[offsets[row]..offsets[row + 1]];
@@ -229,13 +256,13 @@ impl KeyTable {
                 self.slots.fill(at, hash)
             }) as usize
         };
-        hashes.iter().enumerate().map(intern).collect()
+        Ok(hashes.iter().enumerate().map(intern).collect())
     }
 
-    fn find_words<const N: usize>(&self, prepared: &Prepared) -> Vec<u32> {
-        let (keys, hashes) = self.hashed_words::<N>(prepared);
+    fn find_words<const N: usize>(&self, keys: &Batch) -> Result<Vec<u32>> {
+        let (keys, hashes) = self.hashed_words::<N>(keys)?;
         let stored = self.words.as_chunks::<N>().0;
-        self.find_all(&hashes, |row, id| same_words(&stored[id], &keys[row]))
+        Ok(self.find_all(&hashes, |row, id| same_words(&stored[id], &keys[row])))
     }
 
     fn find_all(&self, hashes: &[u32], is_key: impl Fn(usize, usize) -> bool) -> Vec<u32> {

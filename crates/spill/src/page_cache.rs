@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 
 use crate::{KIB, MIB};
 
+/// The most to write in one call. For more, the kernel takes huge pages, and those are the fresh ones.
+pub const WRITE_BYTES: usize = MIB;
 const KEPT_BYTES: u64 = 1 << 30;
 /// Smaller writes are too many to follow.
 const MIN_BYTES: u64 = MIB as u64;

@@ -10,7 +10,8 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
 
-use crate::{Error, MemoryPool, Result, Scratch, Source, page_cache};
+use crate::page_cache::{self, WRITE_BYTES};
+use crate::{Error, MemoryPool, Result, Scratch, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Residence {
@@ -260,10 +261,16 @@ fn read_at(file: &File, offset: u64, len: usize, bytes: &mut Vec<u8>) -> io::Res
 }
 
 fn write_all(mut open: OpenFile, parts: &[&[u8]]) -> io::Result<OpenFile> {
-    let mut slices: Vec<IoSlice> = parts.iter().map(|part| IoSlice::new(part)).collect();
+    let mut slices: Vec<IoSlice> =
+        parts.iter().flat_map(|part| part.chunks(WRITE_BYTES)).map(IoSlice::new).collect();
     let mut rest = slices.as_mut_slice();
     while !rest.is_empty() {
-        match open.file.write_vectored(rest) {
+        let mut bytes = 0;
+        let fitting = rest.iter().take_while(|slice| {
+            bytes += slice.len();
+            bytes <= WRITE_BYTES
+        });
+        match open.file.write_vectored(&rest[..fitting.count()]) {
             Ok(written) => IoSlice::advance_slices(&mut rest, written),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),

@@ -76,7 +76,7 @@ impl<'a> LeafReader<'a> {
             indices: Vec::new(),
         };
         // The first page is the dictionary. A data page may be large, and may be skipped.
- if chunk.encodings().any(is_indices) {
+        if chunk.encodings().any(is_indices) {
             reader.next_page()?;
         }
         Ok(reader)

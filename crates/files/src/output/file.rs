@@ -10,6 +10,8 @@ use super::draft::{Body, Part, PartName};
 const WRITE_BACK_BYTES: u64 = 4 << 20;
 /// Only this much of a file stays in the page cache. Pages just freed are cheaper to fill than fresh ones.
 const CACHED_BYTES: u64 = 64 << 20;
+/// A larger write takes huge pages, which are fresh.
+const WRITE_BYTES: usize = 1 << 20;
 
 /// One part file. It reaches the disk or the store while it grows, which leaves the commit little to wait for.
 #[derive(Debug)]
@@ -97,7 +99,7 @@ impl DiskFile {
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.file.write(bytes)?;
+        let count = self.file.write(&bytes[..bytes.len().min(WRITE_BYTES)])?;
         self.written += count as u64;
         // Stopping at a round offset keeps the page that is still being filled out of it.
         let end = self.written - self.written % WRITE_BACK_BYTES;
