@@ -265,16 +265,12 @@ struct Metered;
 #[global_allocator]
 static ALLOCATOR: Metered = Metered;
 
+// `alloc_zeroed` is left to write its zeros: a fresh page that is read before it is written faults twice.
 // SAFETY: every call is passed on to mimalloc unchanged, and the counting around it never unwinds.
 unsafe impl GlobalAlloc for Metered {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
         metered(layout.size(), || unsafe { MiMalloc.alloc(layout) })
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
-        metered(layout.size(), || unsafe { MiMalloc.alloc_zeroed(layout) })
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
