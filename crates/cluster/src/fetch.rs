@@ -1,7 +1,8 @@
 //! Reads the blocks of a stage's output from the executors that hold them.
 //!
 //! Blocks are read mostly in order, so each read that goes to the network brings the next ones too, up to a
-//! window. That is all that one list of blocks ever has in flight. The first window comes with the list.
+//! window. That is all that one list of blocks ever has in flight. The first window comes with the list,
+//! which a task can ask for while it works on the one before.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -14,6 +15,7 @@ use spillgate_engine::remote::{Failure, OutputId};
 use spillgate_events::ExecutorName;
 use spillgate_spill::{Block, BlockEntry, Error, KIB, MIB, PoolConfig, Result, Source, Store};
 use spillgate_wire::{Bytes, decode};
+use tokio::task::JoinHandle;
 
 use crate::executor::Shelf;
 use crate::flight::{Incoming, Peer};
@@ -43,6 +45,16 @@ impl Holder {
     }
 }
 
+/// A request for some buckets, which is under way.
+pub struct Listing {
+    output: OutputId,
+    pub buckets: Range<usize>,
+    answers: Vec<JoinHandle<Result<Listed>>>,
+}
+
+/// The entries of each of one executor's outputs, after its serial number, and their first blocks.
+type Listed = (Vec<(u64, Vec<BlockEntry>)>, Arrived);
+
 impl Fetcher {
     pub fn new(security: &Security, shelf: Option<Arc<Shelf>>, pool: PoolConfig) -> Arc<Self> {
         let window_bytes = (pool.bytes / pool.slots / 32).clamp(256 * KIB, 4 * MIB);
@@ -58,24 +70,30 @@ impl Fetcher {
         Ok(self.peers.lock().entry(address).or_insert(peer).clone())
     }
 
-    /// The blocks of some buckets in each of `outputs`, in their order.
-    pub fn blocks<'a>(
-        self: &Arc<Self>,
-        output: OutputId,
-        outputs: impl Iterator<Item = &'a Kept>,
-        buckets: Range<usize>,
-    ) -> Result<Vec<Block>> {
-        let outputs: Vec<&Kept> = outputs.collect();
-        let own_shelf = |kept: &Kept| self.shelf.as_ref().filter(|shelf| shelf.is_at(&kept.place.executor));
-        let mut elsewhere: BTreeMap<&str, Vec<&Kept>> = BTreeMap::new();
-        for kept in outputs.iter().filter(|kept| own_shelf(kept).is_none()) {
-            elsewhere.entry(&kept.place.executor.id).or_default().push(kept);
+    fn own_shelf(&self, kept: &Kept) -> Option<&Arc<Shelf>> {
+        self.shelf.as_ref().filter(|shelf| shelf.is_at(&kept.place.executor))
+    }
+
+    /// Starts to ask other executors for some buckets of `outputs`.
+    pub fn ask_for(self: &Arc<Self>, output: OutputId, outputs: &[&Kept], buckets: Range<usize>) -> Listing {
+        let mut elsewhere: BTreeMap<&str, (Holder, Vec<u64>)> = BTreeMap::new();
+        for kept in outputs.iter().filter(|kept| self.own_shelf(kept).is_none()) {
+            let holder = || (Holder { output, name: kept.place.executor.clone() }, Vec::new());
+            elsewhere.entry(&kept.place.executor.id).or_insert_with(holder).1.push(kept.serial);
         }
         let leading_bytes = self.window_bytes / elsewhere.len().max(1);
-        let listings =
-            elsewhere.values().map(|outputs| self.list(output, outputs, buckets.clone(), leading_bytes));
+        let ask = |(holder, serials)| {
+            RUNTIME.spawn(self.clone().list(holder, serials, buckets.clone(), leading_bytes))
+        };
+        Listing { output, answers: elsewhere.into_values().map(ask).collect(), buckets }
+    }
+
+    /// The listed blocks, in the order of `outputs`, which are those that were asked for.
+    pub fn blocks(self: &Arc<Self>, outputs: &[&Kept], listing: Listing) -> Result<Vec<Block>> {
+        let Listing { output, buckets, answers } = listing;
         let (mut listed, mut arrived) = (HashMap::new(), Arrived::new());
-        for (entries, blocks) in RUNTIME.block_on(try_join_all(listings))? {
+        for answer in answers {
+            let (entries, blocks) = RUNTIME.block_on(answer).map_err(Error::external)??;
             listed.extend(entries);
             arrived.extend(blocks);
         }
@@ -84,7 +102,7 @@ impl Fetcher {
         let (mut blocks, mut wanted) = (Vec::new(), Vec::new());
         for kept in outputs {
             let holder = Arc::new(Holder { output, name: kept.place.executor.clone() });
-            if let Some(shelf) = own_shelf(kept) {
+            if let Some(shelf) = self.own_shelf(kept) {
                 let own =
                     shelf.get(output.query, kept.serial).map_err(|status| holder.lost(status.message()))?;
                 let entries = own.entries(buckets.clone()).map_err(|cause| holder.lost(cause))?;
@@ -103,18 +121,19 @@ impl Fetcher {
         Ok(blocks)
     }
 
-    /// The entries of `outputs`, which are all on one executor, and their first blocks.
     async fn list(
-        &self,
-        output: OutputId,
-        outputs: &[&Kept],
+        self: Arc<Self>,
+        holder: Holder,
+        serials: Vec<u64>,
         buckets: Range<usize>,
         leading_bytes: usize,
-    ) -> Result<(Vec<(u64, Vec<BlockEntry>)>, Arrived)> {
-        let holder = Holder { output, name: outputs[0].place.executor.clone() };
-        let serials: Vec<u64> = outputs.iter().map(|kept| kept.serial).collect();
-        let request =
-            ToExecutor::Entries { query: output.query, serials: serials.clone(), buckets, leading_bytes };
+    ) -> Result<Listed> {
+        let request = ToExecutor::Entries {
+            query: holder.output.query,
+            serials: serials.clone(),
+            buckets,
+            leading_bytes,
+        };
         let mut messages = self.ask(&holder, &request).await?;
         let first = messages.try_next().await.map_err(|cause| holder.lost(cause))?;
         let entries: Vec<Vec<BlockEntry>> =

@@ -19,7 +19,7 @@ pub use blocks::{Block, BlockEntry, BlockWriter, Source, read_blocks};
 pub use error::{Error, Result};
 pub use pool::{MemoryPool, PoolConfig, PoolUsage, SharedReservation};
 pub use scratch::Scratch;
-pub use shuffle::{BucketSizes, MapOutput, MapOutputs, Shuffle, ShuffleWriter};
+pub use shuffle::{ALL_MAPS, BucketSizes, MapOutput, MapOutputs, Shuffle, ShuffleWriter};
 pub use spillgate_text::Bytes;
 pub use store::{Residence, Store};
 pub use task::{Cancellation, Reservation, Spilled, Task};

@@ -181,7 +181,8 @@ impl Produced {
         let places: Vec<Kept> =
             self.state.lock().kept().take(maps.end).skip(maps.start).flatten().cloned().collect();
         let mut copy = BlockWriter::new(self.query.engine.new_store("rows"));
-        for block in self.query.fetcher.blocks(self.id, places.iter(), buckets)? {
+        let (fetcher, places) = (&self.query.fetcher, Vec::from_iter(&places));
+        for block in fetcher.blocks(&places, fetcher.ask_for(self.id, &places, buckets))? {
             self.query.owner.cancellation.check()?;
             copy.copy(&block)?;
         }

@@ -10,11 +10,11 @@ use spillgate_engine::remote::{
 };
 use spillgate_engine::{Cancellation, Engine, STACK_BYTES, catching_panics};
 use spillgate_events::BlockPlace;
-use spillgate_spill::{Block, Error, MapOutputs, Result};
+use spillgate_spill::{ALL_MAPS, Block, Error, MapOutputs, Result};
 use spillgate_wire::{Bytes, decode};
 use tokio::sync::oneshot;
 
-use crate::fetch::Fetcher;
+use crate::fetch::{Fetcher, Listing};
 use crate::flight::Peer;
 use crate::protocol::{Assignment, Kept, Key, Round, ToScheduler};
 
@@ -124,7 +124,12 @@ impl Replica for Replay {
     }
 
     fn outputs(&self, id: OutputId) -> Outputs {
-        Arc::new(EarlierOutputs { id, links: self.links.clone(), places: OnceLock::new() })
+        Arc::new(EarlierOutputs {
+            id,
+            links: self.links.clone(),
+            places: OnceLock::new(),
+            expected: Mutex::default(),
+        })
     }
 
     fn serve(&self, fingerprint: u64, run_task: RunTask, accept: Accept) -> Result<Outputs> {
@@ -164,10 +169,12 @@ struct EarlierOutputs {
     id: OutputId,
     links: Links,
     places: OnceLock<Vec<Option<Kept>>>,
+    /// At most one for each slot, oldest first.
+    expected: Mutex<Vec<Listing>>,
 }
 
-impl MapOutputs for EarlierOutputs {
-    fn blocks(&self, maps: Range<usize>, buckets: Range<usize>) -> Result<Vec<Block>> {
+impl EarlierOutputs {
+    fn kept(&self, maps: Range<usize>) -> Result<Vec<&Kept>> {
         let places = match self.places.get() {
             Some(places) => places,
             None => {
@@ -176,7 +183,30 @@ impl MapOutputs for EarlierOutputs {
                 self.places.get_or_init(|| places)
             }
         };
-        self.links.fetcher.blocks(self.id, places.iter().take(maps.end).skip(maps.start).flatten(), buckets)
+        Ok(places.iter().take(maps.end).skip(maps.start).flatten().collect())
+    }
+}
+
+impl MapOutputs for EarlierOutputs {
+    fn blocks(&self, maps: Range<usize>, buckets: Range<usize>) -> Result<Vec<Block>> {
+        let (outputs, fetcher) = (self.kept(maps.clone())?, &self.links.fetcher);
+        let under_way = self
+            .expected
+            .lock()
+            .extract_if(.., |listing| maps == ALL_MAPS && listing.buckets == buckets)
+            .next();
+        fetcher.blocks(&outputs, under_way.unwrap_or_else(|| fetcher.ask_for(self.id, &outputs, buckets)))
+    }
+
+    /// A failure shows when the blocks are asked for.
+    fn expect(&self, buckets: Range<usize>) {
+        let Ok(outputs) = self.kept(ALL_MAPS) else { return };
+        let (listing, mut expected) =
+            (self.links.fetcher.ask_for(self.id, &outputs, buckets), self.expected.lock());
+        if expected.len() == self.links.engine.budget().slots {
+            expected.remove(0);
+        }
+        expected.push(listing);
     }
 
     fn corrupt(&self, reason: &'static str) -> Error {

@@ -61,6 +61,35 @@ pub(super) fn fetch(context: &TaskContext, shuffle: &Shuffle, buckets: Range<usi
     Ok(blocks)
 }
 
+/// A shuffle, cut into the pieces that tasks read.
+pub(super) struct ShufflePieces {
+    pub shuffle: Arc<Shuffle>,
+    /// Each piece's buckets, and whether its task goes on to the next.
+    pieces: Vec<(Range<usize>, bool)>,
+}
+
+impl ShufflePieces {
+    pub fn new(
+        shuffle: Arc<Shuffle>,
+        buckets: impl IntoIterator<Item = Range<usize>>,
+        partitions: &[Range<usize>],
+    ) -> Self {
+        let mut pieces: Vec<_> = buckets.into_iter().map(|buckets| (buckets, false)).collect();
+        partitions.iter().flat_map(|own| own.clone().rev().skip(1)).for_each(|piece| pieces[piece].1 = true);
+        Self { shuffle, pieces }
+    }
+
+    /// The next piece's blocks cross the network while the task works on these.
+    pub fn blocks(&self, piece: usize) -> Result<Vec<Block>> {
+        let (buckets, goes_on) = self.pieces[piece].clone();
+        let blocks = self.shuffle.blocks(buckets)?;
+        if goes_on {
+            self.shuffle.expect(self.pieces[piece + 1].0.clone());
+        }
+        Ok(blocks)
+    }
+}
+
 /// Part `index` of `count` about equal parts.
 pub(super) fn share_of(blocks: &[Block], index: usize, count: usize) -> &[Block] {
     let runs = even_runs(&blocks.iter().map(|block| block.bytes).collect::<Vec<_>>(), count);
@@ -234,10 +263,12 @@ impl Run<'_> {
         partitions: Vec<Range<usize>>,
     ) -> Relation {
         let pieces = groups.iter().map(|group| exchange.size(group.clone())).collect();
-        let Exchange { columns, shuffle, .. } = exchange;
+        let input = ShufflePieces::new(exchange.shuffle, groups, &partitions);
         // The map stage has counted these rows already.
-        Relation::uncounted(node, columns, pieces, partitions, move |context, piece, emit| {
-            read_blocks(shuffle.layout(), &fetch(context, &shuffle, groups[piece].clone())?, &mut |batch| {
+        Relation::uncounted(node, exchange.columns, pieces, partitions, move |context, piece, emit| {
+            let blocks = input.blocks(piece)?;
+            context.count_shuffle_read(&blocks);
+            read_blocks(input.shuffle.layout(), &blocks, &mut |batch| {
                 context.task.check().and_then(|()| emit(batch))
             })
         })

@@ -10,7 +10,7 @@ use spillgate_spill::{Bytes, MIB, Result};
 
 use super::Relation;
 use super::clustering::Clustering;
-use super::exchange::{Exchange, HASH_BUCKET_BYTES, fetch, share_of};
+use super::exchange::{Exchange, HASH_BUCKET_BYTES, ShufflePieces, fetch, share_of};
 use super::join::Planned;
 use super::relation::Piece;
 use super::scan::TASKS_PER_SLOT;
@@ -272,11 +272,11 @@ impl Run<'_> {
             .or_else(|| keys_in_output(&join, RIGHT))
             .filter(|_| units.iter().all(|unit| unit.parts == 1))
             .map(|keys| Clustering::hashed(keys, &columns, exchanges[LEFT].shuffle.buckets(), &buckets));
-        let shuffles = exchanges.map(|exchange| exchange.shuffle);
+        let shuffles =
+            exchanges.map(|exchange| ShufflePieces::new(exchange.shuffle, buckets.clone(), &partitions));
         let joined = Relation::new(node.clone(), columns, pieces, partitions, move |context, piece, emit| {
             let unit = &units[piece];
-            let all =
-                [shuffles[LEFT].blocks(unit.buckets.clone())?, shuffles[RIGHT].blocks(unit.buckets.clone())?];
+            let all = [shuffles[LEFT].blocks(piece)?, shuffles[RIGHT].blocks(piece)?];
             let blocks = [LEFT, RIGHT].map(|side| {
                 if side == unit.cut_side { share_of(&all[side], unit.part, unit.parts) } else { &all[side] }
             });

@@ -15,7 +15,7 @@ use spillgate_spill::{Batch, Block, Bytes, Emit, MIB, Reservation, Result};
 use spillgate_sql::nodes::{Operator, Repartition, SparkNode};
 
 use super::Relation;
-use super::exchange::{Assign, Exchange, Partitioning, share_of};
+use super::exchange::{Assign, Exchange, Partitioning, ShufflePieces, share_of};
 use super::expressions::{Form, in_form, joined};
 use super::relation::{Piece, Traits, each_alone, physical_types, runs_up_to};
 use crate::run::{Node, Run};
@@ -222,15 +222,15 @@ impl Run<'_> {
             Piece { rows, bytes, memory: Sorter::memory_for(exchange.shuffle.layout(), &keys, bytes, rows) }
         };
         let pieces = slices.iter().map(piece).collect();
-        let Exchange { columns, shuffle, .. } = exchange;
+        let input =
+            ShufflePieces::new(exchange.shuffle, slices.iter().map(|slice| slice.0.clone()), &partitions);
         let mut sorted =
-            Relation::new(node.clone(), columns, pieces, partitions, move |context, piece, emit| {
-                let (buckets, part, parts) = slices[piece].clone();
-                let blocks = shuffle.blocks(buckets)?;
+            Relation::new(node.clone(), exchange.columns, pieces, partitions, move |context, piece, emit| {
+                let ((_, part, parts), blocks) = (slices[piece].clone(), input.blocks(piece)?);
                 let blocks = share_of(&blocks, part, parts);
                 context.count_shuffle_read(blocks);
                 context.with_memory(&node, |memory| {
-                    drain(sort_blocks(shuffle.layout(), &keys, blocks, memory)?, emit)
+                    drain(sort_blocks(input.shuffle.layout(), &keys, blocks, memory)?, emit)
                 })
             });
         sorted.reads_ahead = self.settings.adaptive && self.settings.split_skew;

@@ -15,6 +15,8 @@ pub use writer::ShuffleWriter;
 use crate::rows::RowLayout;
 use crate::{Block, Error, Result};
 
+pub const ALL_MAPS: Range<usize> = 0..usize::MAX;
+
 /// The bytes and rows in each bucket.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BucketSizes(Vec<(usize, usize)>);
@@ -36,6 +38,9 @@ impl BucketSizes {
 pub trait MapOutputs: Send + Sync {
     /// The blocks of some buckets, map task by map task. `maps` may reach past the last.
     fn blocks(&self, maps: Range<usize>, buckets: Range<usize>) -> Result<Vec<Block>>;
+
+    /// Tells that all the blocks of some buckets will soon be asked for.
+    fn expect(&self, _buckets: Range<usize>) {}
 
     /// The error for damage that cannot be traced to one map task.
     fn corrupt(&self, reason: &'static str) -> Error {
@@ -83,12 +88,19 @@ impl Shuffle {
         self.sizes.0[buckets].iter().map(|size| size.1).sum()
     }
 
+    /// Lets blocks that lie elsewhere start on their way.
+    pub fn expect(&self, buckets: Range<usize>) {
+        if self.rows(buckets.clone()) > 0 {
+            self.outputs.expect(buckets);
+        }
+    }
+
     /// The blocks of the given buckets, checked against the sizes that were measured.
     pub fn blocks(&self, buckets: Range<usize>) -> Result<Vec<Block>> {
         if self.rows(buckets.clone()) == 0 {
             return Ok(Vec::new());
         }
-        let blocks = self.outputs.blocks(0..usize::MAX, buckets.clone())?;
+        let blocks = self.outputs.blocks(ALL_MAPS, buckets.clone())?;
         let found = blocks.iter().fold((0, 0), |sum, block| (sum.0 + block.bytes, sum.1 + block.rows));
         if found != (self.bytes(buckets.clone()), self.rows(buckets)) {
             return Err(self.outputs.corrupt("it does not list the rows that were written"));
