@@ -136,7 +136,7 @@ def main() -> int:
         parser.error(f"no workload or suite is called {unknown[0]!r}; --help lists them")
     work = args.work.resolve()
     if not args.prepared:
-        needs_pyspark = {"spark", "spark-standalone"} & set(args.engines)
+        needs_pyspark = {"pyspark", "spark", "spark-standalone"} & set(args.engines)
         python = args.python or environments.prepare(work, "spark" if needs_pyspark else "peers")
         os.execvp(python, [str(python), "-m", "bench", "--prepared", *sys.argv[1:]])
 

@@ -157,6 +157,13 @@ def test_pages_that_fit_only_one_at_a_time(engine, memory):
     assert run.table().equals(table.sort_by("k"))
 
 
+def test_one_very_large_key_needs_no_room_to_grow(engine):
+    table = pa.table({"k": ["x" * (15 << 20), "a"]})
+    engine.add("t", table, compression="zstd", write_statistics=False, use_dictionary=False)
+    query = "SELECT sum(length(k)) AS bytes FROM (SELECT k, count(*) FROM t GROUP BY k)"
+    assert engine.rows(query, memory=128) == [{"bytes": (15 << 20) + 1}]
+
+
 def test_a_self_join_of_integers_at_the_floor(engine):
     query = "SELECT count(*) AS matches FROM range(100000) a JOIN range(100000) b ON a.id = b.id"
     assert engine.rows(query, memory=FLOOR, conf=FORCED | NO_BROADCAST) == [{"matches": 100_000}]

@@ -31,10 +31,10 @@ def doubling(steps):
     return f"WITH t0 AS (SELECT 1){''.join(unions)} TABLE t{steps}"
 
 
-def parquet_of_nested_structs(levels):
+def parquet_of_nested_structs(levels, unknown_fields=b""):
     """A file with no rows, spelled out in Thrift's compact protocol since no writer goes so deep."""
     count = bytes((levels + 2) >> shift & 127 | 128 for shift in (0, 7, 14)) + b"\0"
-    group, leaf = b"\x35\x02\x18\x01a\x15\x02\0", b"\x15\x02\x25\x02\x18\x01a\0"
+    group, leaf = b"\x35\x02\x18\x01a\x15\x02" + unknown_fields + b"\0", b"\x15\x02\x25\x02\x18\x01a\0"
     footer = b"\x15\x02\x19\xfc" + count + group * (levels + 1) + leaf + b"\x16\0\x19\x0c\0"
     return b"PAR1" + footer + struct.pack("<I", len(footer)) + b"PAR1"
 
@@ -49,7 +49,7 @@ PAST = {
     "Parquet nesting": ("t.parquet", lambda: parquet_of_nested_structs(10_001), "limit of 10000 levels"),
     "Parquet nesting, far past": (
         "t.parquet",
-        lambda: parquet_of_nested_structs(10**6),
+        lambda: parquet_of_nested_structs(10**6, b"\xf9\x21\1\2\x1b\1\x35\0\0"),
         "limit of 10000 levels",
     ),
     "keys": ("t.json", lambda: json.dumps(keys(10_001)), "limit of 10000"),

@@ -318,3 +318,11 @@ def test_a_row_group_is_cut_at_its_large_pages(engine):
     run = engine.run("SELECT * FROM t", memory=512)
     assert run.table().equals(table)
     assert len(run.files) == math.ceil(table["body"].nbytes / (20 << 20))
+
+
+def test_all_read_a_required_number_in_a_struct_that_turns_null_late(engine):
+    run = engine.run(
+        "SELECT if(id % 7 = 0 AND id > 50000, NULL, struct(id)) AS s FROM range(0, 100000, 1, 1)"
+    )
+    expected = [None if n % 7 == 0 and n > 50_000 else {"id": n} for n in range(100_000)]
+    assert pl.read_parquet(run.files[0])["s"].to_list() == run.table()["s"].to_pylist() == expected

@@ -1,6 +1,7 @@
 """CSV, JSON and partitioned directories through the command line."""
 
 import gzip
+import zipfile
 
 import duckdb
 import polars as pl
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 from engine_data import assert_same, rows_of
+from engine_runner import PATHS
 
 SAMPLE = """SELECT id, concat('line ', id, char(10), '"quoted", é') AS note, id / 8e0 AS amount,
     nullif(id % 3, 0) AS n,
@@ -78,3 +80,32 @@ def test_a_large_csv_is_cut_between_records_by_several_threads(engine, note):
     run = engine.run("SELECT note, count(*) AS n, sum(id) AS total FROM t GROUP BY note", cores=3, memory=512)
     assert run.table().to_pylist() == [{"note": note.strip('"'), "n": rows, "total": rows * (rows - 1) // 2}]
     assert len(run.of_kind("SparkListenerTaskEnd")) > 2
+
+
+def test_a_table_takes_the_options_that_its_errors_ask_for(engine):
+    path = engine.tables["Sales"] = engine.directory / "t.csv"
+    path.write_bytes("Artikel;Menge\r\nCafé;1.234\r\nTee;750\r\n".encode("cp1252"))
+    query, encoding = "SELECT * FROM sales", "--table-option=sales.encoding=windows-1252"
+    assert "--table-option NAME.KEY=VALUE" in engine.error(query)
+    assert "decimalMark" in engine.error(query, encoding)
+    for mark, amount in [(",", 1234), (".", 1.234)]:
+        rows = engine.rows(query, encoding, f"--table-option=Sales.decimalMark={mark}")
+        assert rows == [{"Artikel": "Café", "Menge": amount}, {"Artikel": "Tee", "Menge": 750}]
+    assert "must be the name of a --table" in engine.error(query, "--table-option=other.sep=;")
+    assert "names SALES twice" in engine.error(query, f"--table=SALES={path}")
+
+
+def test_a_zip_is_refused_by_name(engine):
+    path = engine.tables["t"] = engine.directory / "t.csv.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("t.csv", "a\n1\n")
+    assert "zip archive" in engine.error("SELECT * FROM t")
+
+
+def test_nanoseconds_are_told_apart_everywhere_and_written_in_full(engine):
+    engine.add("t", pa.table({"t": pa.array([-1, 1, 2, 1000], pa.timestamp("ns"))}))
+    query = """SELECT count(DISTINCT a.t) AS kinds, count(*) AS pairs, min(a.t) AS low, max(a.t) AS high
+        FROM t a JOIN t b ON a.t = b.t WHERE a.t < (SELECT max(t) FROM t)"""
+    low, high = "1969-12-31T23:59:59.999999999", "1970-01-01T00:00:00.000000002"
+    for conf in PATHS.values():
+        assert engine.rows(query, conf=conf) == [{"kinds": 3, "pairs": 3, "low": low, "high": high}]

@@ -201,3 +201,16 @@ spark.sql({ENDLESS!r}).collect()
         python.kill()
         python.communicate()
         eventually(lambda: scratch_bytes(server, tmp_path) == 0)
+
+
+def test_a_view_with_a_quoted_name_is_dropped(spark):
+    spark.range(1).createTempView("`my view`")
+    assert spark.catalog.dropTempView("`my view`") and spark.catalog.listTables() == []
+
+
+def test_unsigned_columns_arrive_as_the_schema_declares(spark, tmp_path):
+    columns = {"small": pa.array([255], pa.uint8()), "large": pa.array([2**64 - 1], pa.uint64())}
+    pq.write_table(
+        pa.table(columns | {"inner": pa.array([[2**32 - 1]], pa.list_(pa.uint32()))}), tmp_path / "t"
+    )
+    assert tuple(spark.read.parquet(str(tmp_path / "t")).first()) == (255, 2**64 - 1, [2**32 - 1])

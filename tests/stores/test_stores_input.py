@@ -5,7 +5,9 @@ import time
 import duckdb
 import pyarrow.parquet as pq
 import pytest
+from pyspark.sql.connect.session import SparkSession
 from s3_server import KEY, SECRET
+from servers import serve
 from stores_support import key_of, refusal, relay
 from ui_support import free_port
 
@@ -126,3 +128,10 @@ def test_a_secret_in_a_url_is_refused_and_not_repeated(sql, secret_url):
     ]:
         message = sql.error(*arguments)
         assert "in the environment" in message and "hunter2" not in message + sql.logged(), arguments
+
+
+def test_pyspark_lists_a_tables_files_by_their_urls(binary, bucket, url, monkeypatch):
+    bucket.put(f"{key_of(url)}/t.csv", b"1\n")
+    monkeypatch.setenv("SPILLGATE_BIN", str(binary))
+    with serve(env=bucket.env) as (_, address), SparkSession(address) as spark:
+        assert spark.read.csv(url).inputFiles() == [f"{url}/t.csv"]

@@ -35,6 +35,7 @@ const PURGE_DELAY_MILLISECONDS: libc::c_long = 10_000;
 
 struct Guard {
     budget: usize,
+    option: &'static str,
     /// The RSS above which freed memory is returned.
     high_water: usize,
     /// From this size, one untouched allocation for each task could fill the room above `high_water`.
@@ -67,17 +68,16 @@ pub fn enforce(engine: &Arc<Engine>) {
 
     // SAFETY: mimalloc reads the option each time it frees a page.
     unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY_OPTION, PURGE_DELAY_MILLISECONDS) };
-    // SAFETY: `sysconf` has no preconditions.
-    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let high_water = budget.total - MARGIN - (budget.slots * 4 * CHECK_INTERVAL).max(budget.total / 16);
     let statm = File::open("/proc/self/statm").ok();
     let _ = GUARD.set(Guard {
         budget: budget.total,
+        option: budget.option,
         high_water,
         large_bytes: (budget.total - MARGIN - high_water) / budget.slots,
         code_bytes: budget.total - budget.heap - MARGIN,
         statm,
-        page_bytes,
+        page_bytes: rustix::param::page_size(),
         engine: Arc::downgrade(engine),
         evictor: start_evictor(Arc::downgrade(engine)),
     });
@@ -199,10 +199,11 @@ impl Guard {
         let message = format!(
             "error: one step of the query needs {} at once, on top of {} in use, and the memory budget is {}\n\
              the cause is a very large row, value or Parquet page; any existing output is unchanged\n\
-             help: raise --memory (spark.driver.memory) to {enough}m or more\n",
+             help: raise {} to {enough}m or more\n",
             Bytes(bytes),
             Bytes(held),
-            Bytes(self.budget)
+            Bytes(self.budget),
+            self.option
         );
         if let Some(engine) = self.engine.upgrade() {
             engine.remove_temporary_files();

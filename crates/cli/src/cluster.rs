@@ -5,14 +5,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 use spillgate_cluster::{Executor, Security, TlsOptions, start_scheduler};
-use spillgate_engine::EngineConfig;
 use spillgate_engine::remote::Failure;
+use spillgate_engine::{EngineConfig, STARTUP_KEYS};
 use spillgate_text::printable_lines;
 
 use crate::options::{ResourceArgs, start_engine};
+use crate::signals::stop_signals;
 
 #[derive(clap::Args)]
 pub struct TrustArgs {
@@ -88,7 +87,7 @@ pub struct ExecutorArgs {
 
 /// Prints the address that `start` gives, and returns when told to stop.
 fn serve(start: impl FnOnce() -> Result<String, Failure>) -> Result<ExitCode, Box<dyn Error>> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals = stop_signals()?;
     writeln!(io::stdout(), "{}", start()?)?;
     signals.forever().next();
     Ok(ExitCode::SUCCESS)
@@ -106,8 +105,11 @@ pub fn executor(args: ExecutorArgs) -> Result<ExitCode, Box<dyn Error>> {
                 .into(),
         );
     }
-    let (security, engine) =
-        (server.security()?, start_engine(EngineConfig { is_executor: true, ..resources.config() })?);
+    let config = EngineConfig { is_executor: true, ..resources.config() };
+    for key in config.properties.keys().filter(|key| !STARTUP_KEYS.contains(&key.as_str())) {
+        say!("warning: {} has no effect on an executor; give it to the client", printable_lines(key));
+    }
+    let (security, engine) = (server.security()?, start_engine(config)?);
     let log = |message: &str| say!("{}", printable_lines(message));
     let outcome = serve(|| Executor::start(engine.clone(), &security, &scheduler, (&server.host, port), log));
     engine.remove_temporary_files();

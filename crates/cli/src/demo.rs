@@ -11,8 +11,9 @@ use spillgate_files::{Format, SaveMode};
 use spillgate_sql::ast::Read;
 use spillgate_sql::parse_script;
 
-use crate::options::{cancel_on_signal, start_engine};
+use crate::options::start_engine;
 use crate::report::{stage_table, with_progress};
+use crate::signals::cancel_on_signal;
 
 const JOB: &str = "SELECT /*+ REPARTITION(4, customer_id) */ * FROM orders SORT BY customer_id, order_ts";
 /// Two tasks at once, on any machine, so that the default budget is too small for the fixed plan.

@@ -1,7 +1,7 @@
 //! `spillgate doctor` and `spillgate compare`: diagnose event logs, and check whether a fix worked.
 
 use std::error::Error;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use spillgate_doctor::render::{self, Document};
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
             }
         }
     }
-    Ok(ExitCode::from(if errors.is_empty() { u8::from(tripped) } else { 2 }))
+    Ok(ExitCode::from(if errors.is_empty() { u8::from(tripped) } else { crate::FAILURE }))
 }
 
 pub fn compare(args: CompareArgs) -> Result<ExitCode, Box<dyn Error>> {
@@ -139,9 +139,5 @@ fn print(
         Format::Html => html(),
         Format::Json => json()? + "\n",
     };
-    match io::stdout().write_all(text.as_bytes()) {
-        // A reader such as `head` may stop early, and the exit status must still tell the truth.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
+    crate::report::print_text(&text)
 }

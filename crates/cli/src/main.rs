@@ -15,6 +15,7 @@ mod options;
 mod orders;
 mod report;
 mod serve;
+mod signals;
 mod sql;
 mod ui;
 

@@ -5,10 +5,8 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 use spillgate_cluster::{Client, MASTER_SCHEME};
-use spillgate_engine::{Cancellation, Engine, EngineConfig, parse_memory};
+use spillgate_engine::{Engine, EngineConfig, parse_memory};
 
 use crate::cluster::TrustArgs;
 
@@ -74,7 +72,9 @@ impl EngineArgs {
         config.properties.extend(properties);
         let master =
             config.properties.get("spark.master").and_then(|master| master.strip_prefix(MASTER_SCHEME));
-        if let Some(address) = self.cluster.as_deref().or(master) {
+        if let Some(address) =
+            self.cluster.as_deref().map(|address| address.trim_start_matches(MASTER_SCHEME)).or(master)
+        {
             config.cluster = Some(Arc::new(Client::connect(address, &self.trust.security(None)?)?));
         }
         Ok(config)
@@ -86,19 +86,4 @@ pub fn start_engine(config: EngineConfig) -> Result<Arc<Engine>, Box<dyn Error>>
     let engine = Engine::start(config)?;
     crate::allocator::enforce(&engine);
     Ok(engine)
-}
-
-/// Ctrl-C cancels the query, which then cleans up as it fails. If that takes too long, the process just ends.
-pub fn cancel_on_signal(engine: &Arc<Engine>) -> Result<Cancellation, Box<dyn Error>> {
-    const GRACE: std::time::Duration = std::time::Duration::from_secs(3);
-    let (cancellation, mut signals) = (Cancellation::default(), Signals::new([SIGINT, SIGTERM, SIGHUP])?);
-    let (flag, engine) = (cancellation.clone(), engine.clone());
-    std::thread::spawn(move || {
-        signals.forever().next();
-        flag.cancel();
-        std::thread::sleep(GRACE);
-        engine.remove_temporary_files();
-        std::process::exit(crate::FAILURE.into());
-    });
-    Ok(cancellation)
 }

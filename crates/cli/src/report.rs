@@ -1,7 +1,7 @@
-//! What the engine tells the user on standard error: progress, then the table of stages.
+//! What a command prints: text, and on standard error the engine's progress and table of stages.
 
 use std::fmt::Write;
-use std::io::{IsTerminal, Write as _};
+use std::io::{self, IsTerminal, Write as _};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -10,6 +10,14 @@ use spillgate_events::{Stage, StageStatus, now};
 
 const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 const PROGRESS_WIDTH: u64 = 30;
+
+/// A reader such as `head` may stop early, and the exit status must still tell the truth.
+pub fn print_text(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
 
 fn size(bytes: u64) -> String {
     if bytes == 0 { "-".to_owned() } else { Bytes(bytes as usize).to_string() }

@@ -7,13 +7,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 use spillgate_connect::{Application, Server};
 use spillgate_doctor::{diagnose, render};
 use spillgate_engine::Engine;
 
 use crate::options::{EngineArgs, start_engine};
+use crate::signals::stop_signals;
 
 /// Spark's defaults: the UI takes the first free port of these.
 const UI_PORT: u16 = 4040;
@@ -51,15 +50,15 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
     if args.print_protocol {
-        println!("{}", spillgate_connect::describe_protocol());
+        writeln!(io::stdout(), "{}", spillgate_connect::describe_protocol())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals = stop_signals()?;
     let (engine, server, _ui) = match start(&args) {
         // The parent reads this line in place of the URL, and raises it.
         Err(error) if args.private => {
-            println!("{}", error.to_string().replace('\n', "; "));
-            return Ok(ExitCode::from(2));
+            writeln!(io::stdout(), "{}", error.to_string().replace('\n', "; "))?;
+            return Ok(ExitCode::from(crate::FAILURE));
         }
         started => started?,
     };

@@ -1,20 +1,22 @@
 //! `spillgate sql`: runs a script, and prints or writes its results.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use spillgate_engine::{Bytes, Cancellation, Destination, Outcome, Rows, Session};
+use spillgate_engine::{Bytes, Cancellation, Destination, Outcome, Rows, Session, Written};
 use spillgate_files::{Format, SaveMode, TableWriter, TextSink};
 use spillgate_sql::ast::Read;
 use spillgate_sql::limits::SCRIPT_BYTES;
 use spillgate_sql::{StatementKind, parse_script};
 use spillgate_text::printable_lines;
 
-use crate::options::{EngineArgs, cancel_on_signal, key_and_value, start_engine};
-use crate::report::{stage_table, with_progress};
+use crate::options::{EngineArgs, key_and_value, start_engine};
+use crate::report::{print_text, stage_table, with_progress};
+use crate::signals::cancel_on_signal;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum OutputFormat {
@@ -41,6 +43,9 @@ pub struct Args {
     /// Name a file, a directory or a glob as a table; it may be an s3://, gs:// or abfss:// URL
     #[arg(long = "table", value_name = "NAME=PATH", value_parser = key_and_value)]
     tables: Vec<(String, String)>,
+    /// A reader option for one of those tables, such as t.encoding=windows-1252. The rest is still found from the file
+    #[arg(long = "table-option", value_name = "NAME.KEY=VALUE", value_parser = key_and_value)]
+    table_options: Vec<(String, String)>,
     /// Write the last query's rows to this directory or URL, as Spark does, instead of printing them
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -88,6 +93,42 @@ impl Args {
         };
         let text = read().map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    fn tables(&self) -> Result<Vec<(&str, Read)>, String> {
+        let mut tables = BTreeMap::new();
+        for (name, path) in &self.tables {
+            if tables
+                .insert(
+                    name.to_lowercase(),
+                    (name.as_str(), Read { paths: vec![path.clone()], ..Read::default() }),
+                )
+                .is_some()
+            {
+                return Err(format!(
+                    "--table names {name} twice\nhelp: for one table of several files, use a glob such as '{{a,b}}.csv'"
+                ));
+            }
+        }
+        for (option, value) in &self.table_options {
+            let lower = option.to_lowercase();
+            let found = lower.rsplit_once('.').and_then(|(name, key)| Some((tables.get_mut(name)?, key)));
+            let ((_, table), key) = found.ok_or_else(|| {
+                format!("--table-option {option} must be the name of a --table, a dot and a key")
+            })?;
+            table.options.insert(key.to_owned(), value.clone());
+        }
+        Ok(tables.into_values().collect())
+    }
+
+    /// Adds how to give a reader option, to an error that asks for one.
+    fn with_option_hint(&self, error: Box<dyn Error>) -> Box<dyn Error> {
+        match error.to_string() {
+            text if text.contains(" the option ") && !self.tables.is_empty() => {
+                format!("{text}\nhelp: a --table takes its options as --table-option NAME.KEY=VALUE").into()
+            }
+            _ => error,
+        }
     }
 
     fn file_format(&self) -> Option<Format> {
@@ -139,7 +180,7 @@ pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
         .map_err(Into::into)
         .and_then(|session| run_script(&args, &session, &script, destination, &cancellation));
     let log = engine.finish();
-    outcome?;
+    outcome.map_err(|error| args.with_option_hint(error))?;
     let did_work = engine.state().read().stages.len() > 1 || args.output.is_some();
     if !args.quiet && (did_work || engine.state().read().totals.metrics.spilled()) {
         say!("{}", stage_table(&engine, 0).trim_end());
@@ -167,10 +208,16 @@ fn run_script(
         }
     };
     session.ignored_settings().iter().for_each(|key| warn(key));
-    for (name, path) in &args.tables {
-        session.with_planner(|planner| {
-            planner.register(name, Read { paths: vec![path.clone()], ..Read::default() })
-        });
+    for (name, read) in args.tables()? {
+        session.with_planner(|planner| planner.register(name, read));
+    }
+    if let (None, Some(format @ (Format::Csv | Format::Json))) =
+        (args.format, args.output.as_deref().and_then(Format::of_name))
+    {
+        say!("warning: the output is named like {format}, but without --format it is Parquet");
+    }
+    if destination.is_none() && args.file_format().is_none() {
+        args.options.iter().for_each(|(key, _)| warn(key));
     }
     let statements = parse_script(script)?;
     let written = statements.iter().rposition(|statement| matches!(statement.kind, StatementKind::Query(_)));
@@ -184,29 +231,9 @@ fn run_script(
                 let result = with_progress(engine, || {
                     session.write(&query, destination, &statement.text, cancellation)
                 });
-                let path = destination.path.display();
-                match result.map_err(|error| {
-                    if matches!(
-                        error,
-                        spillgate_engine::Error::Files(spillgate_files::Error::NotDurable { .. })
-                    ) {
-                        error.to_string()
-                    } else if spillgate_files::is_url(&path.to_string()) {
-                        format!("{error}\nunless its commit was cut short, this run left {path} unchanged")
-                    } else {
-                        format!(
-                            "{error}\nnothing was written to {path}, and the temporary files were removed"
-                        )
-                    }
-                })? {
-                    _ if args.quiet => {}
-                    Some(all) => say!(
-                        "Wrote {} rows to {path}: {} in {} files.",
-                        all.rows,
-                        Bytes(all.bytes as usize),
-                        all.files
-                    ),
-                    None => say!("{path} exists, so nothing was written."),
+                let news = tell_of_write(result, &destination.path.to_string_lossy())?;
+                if !args.quiet {
+                    say!("{news}");
                 }
                 continue;
             }
@@ -218,12 +245,7 @@ fn run_script(
             {
                 for batch in plan.batches() {
                     let text = arrow::util::display::array_value_to_string(batch?.column(0), 0)?;
-                    match write!(io::stdout(), "{}", printable_lines(&text)) {
-                        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                            return Err(spillgate_files::Error::Write(error).into());
-                        }
-                        _ => {}
-                    }
+                    print_text(&printable_lines(&text)).map_err(spillgate_files::Error::Write)?;
                 }
                 continue;
             }
@@ -240,6 +262,24 @@ fn run_script(
         }
     }
     Ok(())
+}
+
+/// What was written or, after an error, what state is left.
+fn tell_of_write(result: spillgate_engine::Result<Option<Written>>, path: &str) -> Result<String, String> {
+    use spillgate_engine::Error::Files;
+    match result {
+        Ok(Some(Written { rows, files, bytes })) => {
+            Ok(format!("Wrote {rows} rows to {path}: {} in {files} files.", Bytes(bytes as usize)))
+        }
+        Ok(None) => Ok(format!("{path} exists, so nothing was written.")),
+        Err(error @ Files(spillgate_files::Error::NotDurable { .. })) => Err(error.to_string()),
+        Err(error) if spillgate_files::is_url(path) => {
+            Err(format!("{error}\nunless its commit was cut short, this run left {path} unchanged"))
+        }
+        Err(error) => {
+            Err(format!("{error}\nnothing was written to {path}, and the temporary files were removed"))
+        }
+    }
 }
 
 fn print(

@@ -1,6 +1,7 @@
 //! `spillgate ui`: serves the pages and Spark's REST API for event logs.
 
 use std::error::Error;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// Serve a web UI and Spark's REST API for event logs, following those that still grow
@@ -25,7 +26,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
     let server = spillgate_ui::serve_logs(args.logs, &args.host, args.port)?;
-    println!("{}", server.url());
+    writeln!(io::stdout(), "{}", server.url())?;
     server.wait();
     Err("the server stopped".into())
 }

@@ -17,10 +17,10 @@ use spillgate_spill::{Block, BlockEntry, Error, KIB, MIB, PoolConfig, Result, So
 use spillgate_wire::{Bytes, decode};
 use tokio::task::JoinHandle;
 
+use crate::address::address_of;
 use crate::executor::Shelf;
 use crate::flight::{Incoming, Peer};
 use crate::protocol::{Extent, Kept, ToExecutor, leading};
-use crate::security::address_of;
 use crate::{RUNTIME, Security};
 
 pub struct Fetcher {

@@ -15,6 +15,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spillgate_engine::remote::Failure;
+use spillgate_text::with_causes;
 use spillgate_wire::{Bytes, decode, encode};
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
@@ -127,13 +128,6 @@ impl<H: Handler> FlightService for Flight<H> {
     async fn list_actions(&self, _: Request<Empty>) -> Answer<Self::ListActionsStream> {
         refused()
     }
-}
-
-pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut texts: Vec<String> =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    texts.dedup();
-    texts.join(": ")
 }
 
 pub type Incoming<T> = BoxStream<'static, Result<T, Failure>>;

@@ -2,9 +2,10 @@
 //!
 //! The client is the driver: it plans, logs and commits. It submits each stage as one Ballista job, since the
 //! next stage is planned from this one's sizes. Ballista gives the tasks to executors, watches those, and
-//! runs a task again when its executor dies or a disk fails it. Output of an earlier stage that turns out to
+//! runs a task again when its executor dies or its temporary files fail it. Output of an earlier stage that turns out to
 //! be lost is beyond that job, so the driver submits the tasks that made it again.
 
+mod address;
 mod driver;
 mod executor;
 mod fetch;

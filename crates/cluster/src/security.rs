@@ -1,10 +1,10 @@
 //! Who may talk to whom: the token and the version on every call, and TLS off loopback.
 
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use spillgate_engine::remote::Failure;
+use spillgate_text::with_causes;
 use subtle::ConstantTimeEq;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -12,7 +12,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
 use tonic::{Request, Status};
 
-use crate::flight::with_causes;
+use crate::address::{address_of, is_loopback};
 
 const TOKEN_VARIABLE: &str = "SPILLGATE_CLUSTER_TOKEN";
 const MIN_TOKEN_CHARS: usize = 16;
@@ -44,22 +44,6 @@ pub struct Security {
 
 fn read(path: &PathBuf) -> Result<Vec<u8>, Failure> {
     std::fs::read(path).map_err(|cause| Failure::Other(format!("cannot read {}: {cause}", path.display())))
-}
-
-fn resolve(address: &str) -> Result<Vec<SocketAddr>, Failure> {
-    let found = address.to_socket_addrs().map(Iterator::collect);
-    found.map_err(|cause| {
-        Failure::Other(format!("cannot use the address {address}, which must be HOST:PORT: {cause}"))
-    })
-}
-
-pub(crate) fn is_loopback(address: &str) -> Result<bool, Failure> {
-    Ok(resolve(address)?.iter().all(|address| address.ip().is_loopback()))
-}
-
-pub(crate) fn address_of(host: &str, port: u16) -> String {
-    let host = host.trim_matches(['[', ']']);
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 fn bad_tls(cause: tonic::transport::Error) -> Failure {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, make_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef};
-use spillgate_spill::{Result, array_bytes};
+use spillgate_spill::{Batch, Result, array_bytes, row_sizes};
 
 #[derive(Clone, Debug, Default)]
 pub enum Coding {
@@ -68,6 +68,18 @@ impl Coding {
         match self {
             Self::Nested(children) => &children[index],
             _ => &Self::Plain,
+        }
+    }
+
+    /// The most bytes that one code stands for.
+    pub fn longest_entry(&self) -> usize {
+        match self {
+            Self::Plain => 0,
+            Self::Codes(values) => match row_sizes(&Batch::new(vec![values.clone()], values.len())) {
+                Some(sizes) => sizes.into_iter().max().unwrap_or(0),
+                None => array_bytes(values) / values.len().max(1),
+            },
+            Self::Nested(children) => children.iter().map(Self::longest_entry).max().unwrap_or(0),
         }
     }
 

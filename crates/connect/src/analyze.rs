@@ -1,6 +1,7 @@
 //! Questions about a plan, which the protocol also uses for `persist` and `unpersist`.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use spillgate_engine::input_files;
 use spillgate_sql::ast::{Node, PlanRef};
@@ -27,9 +28,12 @@ pub fn answer(call: &Call, question: Option<Question>) -> Result<Answer> {
         }
         Question::InputFiles(of) => {
             let files = input_files(&call.planner().analyze(&convert.root(&of.plan)?)?.plan);
-            let urls: BTreeSet<_> =
-                files.iter().filter_map(|file| url::Url::from_file_path(file).ok()).collect();
-            Answer::InputFiles(FilesAnswer { files: urls.into_iter().map(String::from).collect() })
+            // An object in a store has its URL for a path.
+            let url = |file: &PathBuf| {
+                url::Url::from_file_path(file).map_or_else(|()| file.display().to_string(), String::from)
+            };
+            let urls: BTreeSet<_> = files.iter().map(url).collect();
+            Answer::InputFiles(FilesAnswer { files: urls.into_iter().collect() })
         }
         Question::IsLocal(of) => Answer::IsLocal(LocalAnswer { is_local: is_local(&checked(&of.plan)?) }),
         Question::IsStreaming(of) => checked(&of.plan).map(|_| Answer::IsStreaming(Empty {}))?,

@@ -36,7 +36,8 @@ pub fn answer(call: &Call, request: &Catalog) -> Result<Node> {
         }
         CatalogKind::DropTempView(named) => {
             view(&named.view_name).iter().for_each(|plan| call.session().uncache(plan));
-            return local::flag(call.session().with_planner(|planner| planner.drop_view(&named.view_name)));
+            let drop_view = |name: String| call.session().with_planner(|planner| planner.drop_view(&name));
+            return local::flag(view_name(&named.view_name).is_ok_and(drop_view));
         }
         CatalogKind::CacheTable(table) => {
             call.persist(&table.table_name, &view(&table.table_name)?, &table.storage_level)?

@@ -7,7 +7,7 @@ use arrow::datatypes::Schema;
 use spillgate_engine::{Destination, Rows};
 use spillgate_files::SaveMode;
 use spillgate_sql::ast::Node;
-use spillgate_sql::{Error, Result, Statement};
+use spillgate_sql::{Error, Result, Statement, StatementKind};
 
 use crate::catalog::view_name;
 use crate::client::Call;
@@ -17,11 +17,16 @@ use crate::outcome::{Outcome, arrow_stream, joined};
 use crate::proto::{self, CommandKind, PlanKind, Relation, RelationKind, ResponseKind};
 
 /// Whether a plan is a query or a write, and not a matter of names alone.
-pub fn runs_tasks(plan: &proto::Plan) -> bool {
+pub fn runs_tasks(call: &Call, plan: &proto::Plan) -> bool {
+    use StatementKind::{Cache, InsertDirectory};
     match &plan.kind {
-        Some(PlanKind::Command(command)) => {
-            matches!(command.kind, Some(CommandKind::WriteOperation(_) | CommandKind::CheckpointCommand(_)))
-        }
+        Some(PlanKind::Command(command)) => match &command.kind {
+            Some(CommandKind::SqlCommand(sql)) => matches!(
+                Converter::new(call).command(&sql.input),
+                Ok(Some(Statement { kind: Cache { lazy: false, .. } | InsertDirectory { .. }, .. }))
+            ),
+            kind => matches!(kind, Some(CommandKind::WriteOperation(_) | CommandKind::CheckpointCommand(_))),
+        },
         Some(PlanKind::Root(relation)) => !matches!(relation.kind, Some(RelationKind::Catalog(_))),
         None => false,
     }
@@ -31,11 +36,12 @@ pub fn execute(call: &Call, plan: &proto::Plan) -> Result<Outcome> {
     let convert = Converter::new(call);
     let Some(PlanKind::Command(command)) = &plan.kind else {
         let plan = convert.root(plan)?;
-        return Ok(Outcome::of_rows(match &plan.node {
+        let rows = match &plan.node {
             // The text of a `show` is no job of its own.
             Node::Local { batches, .. } if batches.len() == 1 => Rows::of_batch(batches[0].clone()),
             _ => call.run("collect", &plan)?,
-        }));
+        };
+        return Ok(Outcome::of_rows(rows, &call.session().engine().budget()));
     };
     Ok(Outcome::Reply(match command.kind.as_ref().ok_or_else(|| invalid_plan("The command is empty."))? {
         CommandKind::WriteOperation(request) => write(call, request).map(|()| None)?,

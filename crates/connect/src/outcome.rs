@@ -8,8 +8,8 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
-use spillgate_engine::Rows;
-use spillgate_functions::types::{array, map, map_fields};
+use spillgate_engine::{Budget, Rows};
+use spillgate_functions::types::{array, map, map_fields, native};
 use spillgate_sql::Result;
 
 use crate::convert::types::schema_to_proto;
@@ -17,8 +17,9 @@ use crate::error::from_engine;
 use crate::local::conform;
 use crate::proto::{ArrowBatch, Empty, ExecutePlanResponse, ResponseKind};
 
-/// The client acknowledges each response with a call, so batches smaller than this travel together.
-const SMALL_BATCH_BYTES: usize = 64 << 10;
+/// The client acknowledges each response with a call, so batches travel together. Many clients may read at once.
+const RESPONSES_IN_BUDGET: usize = 512;
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub enum Outcome {
@@ -29,8 +30,8 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub fn of_rows(rows: Rows) -> Self {
-        let runs = rows.runs(SMALL_BATCH_BYTES).into();
+    pub fn of_rows(rows: Rows, budget: &Budget) -> Self {
+        let runs = rows.runs((budget.usable() / RESPONSES_IN_BUDGET).min(MAX_RESPONSE_BYTES)).into();
         Self::Rows(Arc::new(rows), runs)
     }
 
@@ -73,7 +74,7 @@ pub fn arrow_stream(batch: &RecordBatch) -> Result<Bytes> {
     Ok(writer.into_inner()?.into())
 }
 
-/// Numbers the fields of a struct that share a name, as the client expects.
+/// Spark's type, in which the fields of a struct that share a name are numbered, as the client expects.
 fn for_client(data_type: &DataType) -> DataType {
     match (data_type, map_fields(data_type)) {
         (_, Some((key, value))) => {
@@ -93,6 +94,8 @@ fn for_client(data_type: &DataType) -> DataType {
             });
             DataType::Struct(numbered.collect())
         }
-        (other, _) => other.clone(),
+        // pandas can hold nanoseconds.
+        (DataType::Timestamp(..), _) => data_type.clone(),
+        (other, _) => native(other),
     }
 }

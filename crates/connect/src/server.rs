@@ -13,8 +13,6 @@ use crate::Application;
 use crate::service::Service;
 use crate::transport::{self, TOKEN_HEADER};
 
-/// Decoding, converting and dropping a plan all recurse. Only the pages that one touches are resident.
-const STACK_BYTES: usize = 256 << 20;
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 /// Pings find the clients whose machine or network has gone.
 const PING_EVERY: Duration = Duration::from_secs(60);
@@ -67,7 +65,7 @@ impl Server {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime
             .worker_threads(2)
-            .thread_stack_size(STACK_BYTES)
+            .thread_stack_size(spillgate_engine::STACK_BYTES)
             .thread_name("connect")
             .enable_all()
             .build()?;

@@ -112,7 +112,7 @@ impl Service {
         let reattachable = request.request_options.iter().any(|option| option.reattach_options.reattachable);
         let operation = client.operations.add(Operation::new(id, request.tags, reattachable))?;
         let call = Call { client: client.clone(), cancellation: operation.cancellation.clone() };
-        let queue = execute::runs_tasks(&request.plan).then(|| self.queries.clone());
+        let queue = execute::runs_tasks(&call, &request.plan).then(|| self.queries.clone());
         operation.start(queue, move || execute::execute(&call, &request.plan));
         Ok(operation.responses(client, 0))
     }

@@ -28,18 +28,27 @@ pub struct Budget {
     pub pool: usize,
     /// How many tasks run at once: the cores asked for, or fewer if the budget is too small for them.
     pub slots: usize,
+    /// What a message tells the user to raise.
+    pub option: &'static str,
     fraction: f64,
 }
 
 impl Budget {
-    pub(crate) fn new(total: usize, cores: usize, fraction: f64, in_cluster: bool) -> Result<Self> {
+    pub(crate) fn new(
+        total: usize,
+        cores: usize,
+        fraction: f64,
+        in_cluster: bool,
+        is_executor: bool,
+    ) -> Result<Self> {
+        let option = if is_executor { "the executors' --memory" } else { "--memory (spark.driver.memory)" };
         let (code, buffers) = if in_cluster { (CLUSTER_CODE, CLUSTER_BUFFERS) } else { (0, 0) };
         let reserved = RESERVED + code + buffers;
         let floor = reserved + MIN_PER_TASK;
         if total < floor {
             return Err(Error::Setting(format!(
                 "a memory budget of {} is below the floor of {}: the program takes {}, and one task needs {}\n\
-                 help: raise --memory (spark.driver.memory) to {}m or more",
+                 help: raise {option} to {}m or more",
                 Bytes(total),
                 Bytes(floor),
                 Bytes(reserved),
@@ -54,6 +63,7 @@ impl Budget {
             heap: usable + buffers,
             pool: (usable as f64 * fraction) as usize,
             slots: cores.clamp(1, usable / MIN_PER_TASK),
+            option,
             fraction,
         })
     }
@@ -68,7 +78,7 @@ impl Budget {
 }
 
 /// Half of what the machine or the container allows.
-pub fn default_memory() -> usize {
+pub(crate) fn default_memory() -> usize {
     let number = |text: &str| text.split_whitespace().find_map(|word| word.parse::<usize>().ok());
     let read = |path: &str| number(&fs::read_to_string(path).ok()?);
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();

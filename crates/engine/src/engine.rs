@@ -7,9 +7,10 @@ use std::sync::Arc;
 use spillgate_events::{ApplicationSpec, EventLogOptions, LiveState, Recorder};
 use spillgate_spill::{MIB, MemoryPool, PoolConfig, Residence, Scratch, Store};
 
+use crate::budget::default_memory;
 use crate::remote::Cluster;
 use crate::settings::Setting;
-use crate::{Budget, Error, Result, Session, default_memory};
+use crate::{Budget, Error, Result, Session};
 
 /// An option that is given wins over the Spark setting that means the same.
 #[derive(Clone, Default)]
@@ -65,6 +66,7 @@ impl EngineConfig {
             cores.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
             self.setting("spark.memory.fraction").map_or(Ok(0.6), |fraction| fraction.fraction(0.05))?,
             self.is_executor || self.cluster.is_some(),
+            self.is_executor,
         )
     }
 

@@ -44,11 +44,7 @@ impl Error {
     pub(crate) fn from_task(cause: TaskError, budget: &Budget) -> Self {
         let raise_to = |bytes: usize| {
             let rounded = bytes.max(budget.total + budget.total / 2).next_multiple_of(64 * MIB);
-            format!(
-                "raise --memory (spark.driver.memory) from {} to {}m or more",
-                Bytes(budget.total),
-                rounded / MIB
-            )
+            format!("raise {} from {} to {}m or more", budget.option, Bytes(budget.total), rounded / MIB)
         };
         let help = match &cause {
             TaskError::OutOfMemory { enough, .. } => raise_to(budget.total_with_pool(*enough)),

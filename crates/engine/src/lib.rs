@@ -16,7 +16,7 @@ mod session;
 mod settings;
 mod sources;
 
-pub use budget::{Budget, default_memory, parse_memory};
+pub use budget::{Budget, parse_memory};
 pub use engine::{Engine, EngineConfig};
 pub use error::{Error, Result};
 pub use output::{Destination, Rows, Written};

@@ -190,10 +190,10 @@ impl Session {
         cancellation: &Cancellation,
     ) -> Result<Option<Written>> {
         let zone = self.time_zone();
+        let directory = spillgate_files::resolve_path(&destination.path.to_string_lossy())?;
         let written =
             self.run(Mode::Execute, description, cancellation, |run| run.write(query, destination, &zone))?;
         // As in Spark, a cache never hides what the session has written.
-        let directory = spillgate_files::resolve_path(&destination.path.to_string_lossy())?;
         let stale = |table: &dyn TableSource| {
             Table::of(table).files().iter().any(|file| file.starts_with(&directory))
         };

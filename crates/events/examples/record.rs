@@ -29,7 +29,6 @@ fn main() -> Result<(), Error> {
     let query =
         recorder.start_execution(ExecutionSpec { description, plan: plan.clone(), ..Default::default() });
     recorder.update_plan(query, "Sort\n+- Scan parquet", &plan);
-    recorder.set_metrics(query, &[(files, 3)]);
 
     let cache = CacheSpec { id: recorder.new_cache_id(), name: "t".to_owned(), num_partitions: 4 };
     for fails in [false, true] {

@@ -15,7 +15,7 @@ pub enum Format {
 
 impl Format {
     /// The format that a file's extension names, looking past that of a compression.
-    pub(crate) fn of_name(path: &Path) -> Option<Self> {
+    pub fn of_name(path: &Path) -> Option<Self> {
         let name = match Compression::of_name(path) {
             Compression::None => path,
             _ => Path::new(path.file_stem()?),

@@ -80,7 +80,14 @@ impl Listing {
         };
         let mut named = self.files.iter().filter_map(|file| Some((Format::of_name(&file.path)?, &file.path)));
         let Some((format, path)) = named.next() else {
-            return Ok(Format::of_content(&first.head(64)?));
+            let head = first.head(64)?;
+            if head.starts_with(b"PK\x03\x04") {
+                return Err(Error::Invalid(format!(
+                    "{} is a zip archive or a workbook, which is not supported\nhelp: unpack it, or save it as CSV",
+                    first.path.display()
+                )));
+            }
+            return Ok(Format::of_content(&head));
         };
         match named.find(|(other, _)| *other != format) {
             None => Ok(format),

@@ -103,7 +103,7 @@ pub fn parse(text: &str, scale: i32) -> Option<Option<i128>> {
 
 /// A double at `scale`, rounded from its shortest decimal spelling as Java's `BigDecimal.valueOf` does.
 pub fn from_double(value: f64, scale: i32) -> Option<i128> {
-    parse(ryu::Buffer::new().format(value), scale).flatten()
+    parse(zmij::Buffer::new().format(value), scale).flatten()
 }
 
 pub fn to_double(value: i128, scale: i32) -> f64 {

@@ -99,7 +99,8 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "[{}] {}", self.class, self.message)?;
-        match self.position {
+        // An error about a file may name a line of that file.
+        match self.position.filter(|_| !self.class.starts_with("FAILED_READ_FILE")) {
             Some(Position { line, column }) => write!(f, " (line {line}, column {column})"),
             None => Ok(()),
         }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion_common::ScalarValue;
 
 use crate::kernel::Batch;
@@ -110,8 +110,8 @@ impl Function {
                 (least, most) => format!("{least} to {most}"),
             }));
         }
-        for value in &mut args.values {
-            coerce::make_native(value);
+        if !args.compares_nanoseconds() {
+            args.values.iter_mut().for_each(coerce::make_native);
         }
         let result = (self.build)(&mut args)?;
         let name = args.label.take().unwrap_or_else(|| args.spelled(args.name));
@@ -123,6 +123,16 @@ impl<'a> Args<'a> {
     pub fn new(name: &'a str, values: Vec<Typed>, settings: &'a Settings) -> Self {
         let (ignore_nulls, within_group, lambdas, label) = (None, None, None, None);
         Self { name, values, settings, distinct: false, ignore_nulls, within_group, lambdas, label }
+    }
+
+    /// Times that grouping and sorting tell apart must differ in a comparison too.
+    fn compares_nanoseconds(&self) -> bool {
+        const COMPARING: &str = "= == != <> < <= > >= <=> equal_null between count min max first last";
+        let is_alike = |value: &Typed| {
+            matches!(value.data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
+                && value.data_type == self.values[0].data_type
+        };
+        self.values.iter().all(is_alike) && COMPARING.split(' ').any(|name| name == self.name)
     }
 
     pub(crate) fn len(&self) -> usize {

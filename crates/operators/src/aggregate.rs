@@ -125,8 +125,8 @@ impl Aggregation {
             }
             groups.add(&batch, Input::Rows)?;
             if groups.len() >= PARTIAL_GROUPS
-                || groups.memory() >= PARTIAL_BYTES
-                || !memory.fits(groups.memory())?
+                || groups.memory_to_go_on() >= PARTIAL_BYTES
+                || !memory.fits(groups.memory_to_go_on())?
             {
                 if !self.key_types.is_empty() && !is_worthwhile(groups.rows_seen, groups.len()) {
                     rows_to_bypass = groups.rows_seen * BYPASS_FACTOR;
@@ -173,7 +173,7 @@ impl Aggregation {
             task.check()?;
             groups.add(&batch, input)?;
             let forced = task.forces_spill() && depth == 0 && !keys.is_empty();
-            if !forced && memory.try_resize(groups.memory())? {
+            if !forced && memory.try_resize(groups.memory_to_go_on())? {
                 return Ok(());
             }
             if !forced && (groups.len() == 1 || depth == MAX_DEPTH) {
@@ -210,11 +210,13 @@ impl Groups<'_> {
         if self.aggregation.key_types.is_empty() { 1 } else { self.table.len() }
     }
 
-    /// It covers the next batch too, so that a table which may not grow is spilled before it does.
     fn memory(&self) -> usize {
-        self.table.memory()
-            + self.table.growth()
-            + self.accumulators.iter().map(|accumulator| accumulator.memory()).sum::<usize>()
+        self.table.memory() + self.accumulators.iter().map(|accumulator| accumulator.memory()).sum::<usize>()
+    }
+
+    /// A table that may not grow is spilled before it does.
+    fn memory_to_go_on(&self) -> usize {
+        self.memory() + self.table.growth()
     }
 
     fn add(&mut self, batch: &Batch, input: Input) -> Result<()> {

@@ -180,15 +180,6 @@ impl MemoryPool {
 
     /// Evicts stored blocks until what execution has claimed is really free, in the pool and in the process.
     pub(crate) fn make_room(&self) -> Result<()> {
-        self.evict(self.protected())
-    }
-
-    /// Like `make_room`, for a process that is at its budget: no cached table is safe.
-    pub fn relieve(&self) -> Result<()> {
-        self.evict(0)
-    }
-
-    fn evict(&self, protected: usize) -> Result<()> {
         loop {
             let victim = {
                 let mut ledger = self.ledger.lock();
@@ -196,7 +187,7 @@ impl MemoryPool {
                     return Ok(());
                 }
                 let oldest = |kind| ledger.residents.iter().position(|(residence, _)| *residence == kind);
-                let unprotected = ledger.usage.cached > protected;
+                let unprotected = ledger.usage.cached > self.protected();
                 let position = oldest(Residence::Memory).or(oldest(Residence::Cache).filter(|_| unprotected));
                 // With no victim left, another thread is part-way through evicting it.
                 let Some(position) = position else { return Ok(()) };
@@ -206,6 +197,14 @@ impl MemoryPool {
                 store.evict()?;
             }
         }
+    }
+
+    /// For a process at its budget: evicts any store, a protected one too, that no waiting thread has locked.
+    pub fn relieve(&self) -> Result<()> {
+        let mut residents = Vec::from(self.ledger.lock().residents.clone());
+        residents.sort_by_key(|(residence, _)| *residence == Residence::Cache);
+        let stores = residents.iter().filter_map(|(_, store)| store.upgrade());
+        stores.take_while(|_| crate::heap::headroom() == 0).try_for_each(|store| store.evict_if_idle())
     }
 
     /// Takes free memory for a stored block. `first` names a store that held no memory until now.

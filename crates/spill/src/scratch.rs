@@ -9,6 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -56,10 +57,11 @@ impl Scratch {
         format!("{kind}_{}", self.next_name.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Removes the run's directories now, for an exit that runs no destructors.
+    /// Removes the run's directories now, for an exit that runs no destructors. A task that still runs can make no more.
     pub fn remove_all(&self) {
-        if let Some(mut directories) = self.directories.try_lock() {
-            directories.iter_mut().for_each(|directory| *directory = None);
+        // The thread that holds the lock may be stopped for want of memory.
+        if let Some(mut directories) = self.directories.try_lock_for(Duration::from_secs(1)) {
+            directories.clear();
         }
     }
 
@@ -75,10 +77,11 @@ impl Scratch {
 
     pub(crate) fn create(&self, root: usize, name: &str) -> io::Result<(PathBuf, File)> {
         let mut directories = self.directories.lock();
-        let directory = match &mut directories[root] {
-            Some(directory) => directory,
-            missing => missing.insert(make_directory(&self.roots[root])?),
-        };
+        let directory =
+            match directories.get_mut(root).ok_or_else(|| io::Error::other("the process is stopping"))? {
+                Some(directory) => directory,
+                missing => missing.insert(make_directory(&self.roots[root])?),
+            };
         let path = directory.path.path().join(name);
         let file = File::create_new(&path)?;
         Ok((path, file))

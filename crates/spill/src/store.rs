@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
+use rustix::io::{pread, retry_on_intr};
 
 use crate::page_cache::{self, WRITE_BYTES};
 use crate::{Error, MemoryPool, Result, Scratch, Source};
@@ -158,13 +159,20 @@ impl Store {
 
     /// Moves what is in memory to disk.
     pub(crate) fn evict(&self) -> Result<()> {
-        let mut state = self.state.write();
+        self.evict_from(&mut self.state.write())
+    }
+
+    pub(crate) fn evict_if_idle(&self) -> Result<()> {
+        self.state.try_write().map_or(Ok(()), |mut state| self.evict_from(&mut state))
+    }
+
+    fn evict_from(&self, state: &mut State) -> Result<()> {
         let was_open = state.open.is_some();
         let mut extents = std::mem::take(&mut state.extents);
         let moved = extents.iter_mut().try_for_each(|extent| {
             if let Place::Memory(bytes) = &extent.place {
                 let len = bytes.len();
-                extent.place = self.write(&mut state, &[bytes], len)?;
+                extent.place = self.write(state, &[bytes], len)?;
                 state.resident -= len;
                 self.pool.release_evicted(len, self.residence);
             }
@@ -249,7 +257,7 @@ fn read_at(file: &File, offset: u64, len: usize, bytes: &mut Vec<u8>) -> io::Res
     let mut done = 0;
     while done < len {
         let room = &mut bytes.spare_capacity_mut()[..len - done];
-        let read = rustix::io::pread(file, room, offset + done as u64)?.0.len();
+        let read = retry_on_intr(|| Ok(pread(file, &mut *room, offset + done as u64)?.0.len()))?;
         if read == 0 {
             break;
         }

@@ -19,8 +19,8 @@ pub const EXPRESSION_NODES: usize = 200_000;
 /// The grouping sets of one aggregate.
 pub const GROUPING_SETS: usize = 4_096;
 
-/// Only the pages that a deep plan touches are ever resident.
-const STACK_BYTES: usize = 256 << 20;
+/// Plans and expressions are walked by recursion. Only the pages that a thread touches count as memory.
+pub const STACK_BYTES: usize = 256 << 20;
 
 pub(crate) fn check(what: &str, amount: usize, limit: usize) -> Result<()> {
     if amount <= limit {

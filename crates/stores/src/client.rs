@@ -16,6 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::message::failure;
 
 /// A large object may take long to arrive, so the limit is on each wait and not on the whole request.
+/// An upload waits once for each part.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 const WHOLE_REQUEST: &str = "24h";
 /// Enough to outlast a burst of throttling, and to tell of a store that is down within seconds.

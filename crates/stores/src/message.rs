@@ -1,8 +1,9 @@
 //! Turns a store's error into one line with no credential in it.
 
-use std::error::Error;
+use std::env;
 use std::io::{self, ErrorKind};
-use std::{env, iter};
+
+use spillgate_text::with_causes;
 
 const MAX_CHARS: usize = 600;
 /// A shorter value, replaced wherever it occurs, would garble ordinary words.
@@ -10,13 +11,7 @@ const MIN_SECRET_BYTES: usize = 8;
 
 pub(crate) fn failure(error: object_store::Error) -> io::Error {
     use object_store::Error::{NotFound, Precondition};
-    let mut text = error.to_string();
-    for cause in iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    let text = without_secrets(&text, secrets());
+    let text = without_secrets(&with_causes(&error), secrets());
     let has_status =
         |codes: [&str; 2]| codes.iter().any(|code| text.contains(&format!("status code: {code}")));
     let (kind, meaning) = match error {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
@@ -46,10 +46,20 @@ impl Object {
 
     /// Fetches ranges that are not empty, several at a time.
     pub fn read_ranges(&self, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
-        let mut answers = stream::iter(ranges.iter().cloned())
-            .map(|range| async { self.get(range).await?.bytes().await })
-            .buffered(CONCURRENT_REQUESTS);
-        std::iter::from_fn(|| wait(answers.try_next()).transpose()).collect()
+        let download = |(index, range)| {
+            let body = self.get(range).map_ok(GetResult::into_stream).try_flatten_stream();
+            body.map_ok(move |piece| (index, piece)).boxed()
+        };
+        let mut pieces = stream::iter(ranges.iter().cloned().enumerate().map(download))
+            .flatten_unordered(CONCURRENT_REQUESTS);
+        let mut bodies: Vec<Vec<u8>> = ranges
+            .iter()
+            .map(|range| Vec::with_capacity((range.end.min(self.size).saturating_sub(range.start)) as usize))
+            .collect();
+        while let Some((index, piece)) = wait(pieces.try_next())? {
+            bodies[index].extend_from_slice(&piece);
+        }
+        Ok(bodies.into_iter().map(Bytes::from).collect())
     }
 
     /// Streams a range, holding no more of it than the connection's buffer.

@@ -17,10 +17,10 @@ use spillgate_events::ExecutorName;
 use tokio::sync::{Notify, oneshot};
 
 use self::replica::{Links, Order, ReplicaThread, failed};
+use crate::address::{address_of, is_loopback, is_wildcard};
 use crate::fetch::Fetcher;
 use crate::flight::{self, Incoming, Peer};
 use crate::protocol::{Assignment, Member, Report, ToScheduler};
-use crate::security::{address_of, is_loopback};
 use crate::{RUNTIME, Security};
 
 const REJOIN_PAUSE: Duration = Duration::from_secs(1);
@@ -42,10 +42,8 @@ impl Executor {
         (host, port): (&str, u16),
         log: impl Fn(&str) + Send + 'static,
     ) -> Result<String, Failure> {
-        let is_wildcard =
-            host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified());
         let peer = Peer::new("scheduler", scheduler, security)?;
-        if is_wildcard || (is_loopback(&address_of(host, port))? && !is_loopback(scheduler)?) {
+        if is_wildcard(host) || (is_loopback(&address_of(host, port))? && !is_loopback(scheduler)?) {
             return Err(Failure::Other(format!(
                 "other machines cannot reach this executor at {host}\nhelp: give --host the name or address by which they can"
             )));

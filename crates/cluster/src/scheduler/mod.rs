@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use self::ballista::Ballista;
 use self::board::Board;
-use crate::security::address_of;
+use crate::address::address_of;
 use crate::{RUNTIME, Security, flight};
 
 /// Serves until the process ends. Returns the address.

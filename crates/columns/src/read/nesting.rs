@@ -6,8 +6,8 @@
 use crate::encoding::read_varint;
 
 const MAX_LEVELS: usize = 10_000;
-/// Thrift's own structs nest far less than this.
-const MAX_SKIP_DEPTH: usize = 16;
+/// The `parquet` crate's limit for a value that it skips.
+const MAX_SKIP_DEPTH: usize = 64;
 const SCHEMA_FIELD: u64 = 2;
 const CHILDREN_FIELD: u64 = 5;
 
@@ -83,15 +83,30 @@ impl Thrift<'_> {
         Some(())
     }
 
-    /// Knows the types that a schema element can hold.
+    fn skip_items(&mut self, count: u64, kinds: &[u8], depth: usize) -> Option<usize> {
+        // As an item, a boolean takes a byte. So every item does, and a longer list is cut short.
+        let mut items = (0..count.min(self.bytes.len() as u64)).flat_map(|_| kinds);
+        items.try_for_each(|&kind| self.skip(kind.max(3), depth + 1)).map(|()| 0)
+    }
+
     fn skip(&mut self, kind: u8, depth: usize) -> Option<()> {
         let length = match kind {
-            // Booleans, a byte, integers, a string and a struct.
+            _ if depth > MAX_SKIP_DEPTH || self.at > self.bytes.len() => return None,
+            // Booleans, a byte, integers, a double, a string, a list or set, a map, a struct and a UUID.
             1 | 2 => 0,
             3 => 1,
             4..=6 => self.varint().map(|_| 0)?,
+            7 => 8,
             8 => self.varint()? as usize,
-            12 if depth < MAX_SKIP_DEPTH => self.skip_fields(depth + 1).map(|()| 0)?,
+            9 | 10 => self.list().and_then(|(count, kind)| self.skip_items(count, &[kind], depth))?,
+            11 => match self.varint()? {
+                0 => 0,
+                count => self
+                    .halves()
+                    .and_then(|(key, value)| self.skip_items(count, &[key as u8, value], depth))?,
+            },
+            12 => self.skip_fields(depth + 1).map(|()| 0)?,
+            13 => 16,
             _ => return None,
         };
         self.at = self.at.checked_add(length)?;

@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::errors::ParquetError;
@@ -28,8 +28,16 @@ const ALL_PAGES_BYTES: usize = 4096 * KIB;
 struct Column {
     field: FieldRef,
     coding: Coding,
-    /// The coded values of each leaf, or `None` if the `parquet` crate writes the column.
-    own_leaves: Option<Vec<(ColumnDescPtr, Option<Arc<Values>>)>>,
+    /// `None` if the `parquet` crate writes the column.
+    own_leaves: Option<Vec<Leaf>>,
+}
+
+struct Leaf {
+    column: ColumnDescPtr,
+    /// The values that its codes stand for.
+    coded: Option<Arc<Values>>,
+    /// Polars 2.2 fails on deltas in a required field of a struct that may be null.
+    suits_delta: bool,
 }
 
 /// What the files of one output have in common.
@@ -63,15 +71,19 @@ fn standard_names(data_type: &DataType, is_entry: bool) -> DataType {
 }
 
 fn own_leaves(
-    data_type: &DataType,
+    field: &Field,
+    in_optional_struct: bool,
     coding: &Coding,
     descriptors: &mut std::slice::Iter<ColumnDescPtr>,
-    leaves: &mut Vec<(ColumnDescPtr, Option<Arc<Values>>)>,
+    leaves: &mut Vec<Leaf>,
 ) -> Option<()> {
+    let data_type = field.data_type();
     if !children(data_type).is_empty() {
+        let optional =
+            matches!(data_type, DataType::Struct(_)) && (in_optional_struct || field.is_nullable());
         let mut fields = children(data_type).iter().enumerate();
         return fields.try_for_each(|(index, field)| {
-            own_leaves(field.data_type(), coding.child(index), descriptors, leaves)
+            own_leaves(field, optional, coding.child(index), descriptors, leaves)
         });
     }
     let column = descriptors.next().filter(|column| is_native(column, data_type))?;
@@ -83,7 +95,11 @@ fn own_leaves(
         }
         _ => None,
     };
-    leaves.push((column.clone(), coded));
+    leaves.push(Leaf {
+        column: column.clone(),
+        coded,
+        suits_delta: field.is_nullable() || !in_optional_struct,
+    });
     Some(())
 }
 
@@ -99,7 +115,7 @@ impl ParquetFormat {
         let column = |(field, coding): (&FieldRef, &Coding)| {
             let descriptors = rest.split_off(..count_leaves(field.data_type())).unwrap_or_default();
             let mut leaves = Vec::new();
-            let native = own_leaves(field.data_type(), coding, &mut descriptors.iter(), &mut leaves);
+            let native = own_leaves(field, false, coding, &mut descriptors.iter(), &mut leaves);
             Column { field: field.clone(), coding: coding.clone(), own_leaves: native.map(|()| leaves) }
         };
         let columns = fields.iter().zip(codings).map(column).collect();
@@ -132,9 +148,11 @@ impl<W: Write + Send> ParquetWriter<W> {
             (BufWriter::with_capacity(WRITE_BUFFER, sink), format.parquet_schema.root_schema_ptr());
         let file = SerializedFileWriter::new(sink, schema, format.properties.clone()).map_err(failed)?;
         let leaves = format.columns.iter().filter_map(|column| column.own_leaves.as_ref()).flatten();
-        let own = leaves
-            .map(|(column, coded)| LeafWriter::new(column.clone(), format.options, coded.clone()))
-            .collect();
+        let writer = |leaf: &Leaf| {
+            let options = LeafOptions { delta: format.options.delta && leaf.suits_delta, ..format.options };
+            LeafWriter::new(leaf.column.clone(), options, leaf.coded.clone())
+        };
+        let own = leaves.map(writer).collect();
         Ok(Self { format: format.clone(), file, own, stock: Vec::new(), rows: 0 })
     }
 

@@ -81,10 +81,21 @@ impl Rows {
         }
     }
 
-    /// The numbers of the batches, in runs of one batch or of several that pack into `bytes` together.
+    /// The numbers of the batches, in runs of one batch or of several that hold at most `bytes` together.
     pub fn runs(&self, bytes: usize) -> Vec<Range<usize>> {
         match &self.contents {
-            Contents::Stored { blocks, .. } => runs_up_to(blocks.iter().map(|block| block.bytes), bytes),
+            Contents::Stored { blocks, columns, .. } => {
+                // A row has one code of a flat column, and of a nested one perhaps as many as it has bytes.
+                let longest = |nested: bool| -> usize {
+                    columns
+                        .iter()
+                        .filter(|column| column.data_type.is_nested() == nested)
+                        .map(|column| column.coding.longest_entry())
+                        .sum()
+                };
+                let (per_row, per_byte) = (longest(false), longest(true) + 1);
+                runs_up_to(blocks.iter().map(|block| block.rows * per_row + block.bytes * per_byte), bytes)
+            }
             Contents::Batch(_) => runs_up_to([0], bytes),
         }
     }

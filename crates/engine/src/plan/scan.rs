@@ -10,7 +10,6 @@ use super::expressions::listed;
 use super::relation::{Piece, Traits, each_alone, even_runs, physical_types};
 use super::runtime_filter::RuntimeFilter;
 use super::{Column, Relation, row_width};
-use crate::error::InTask;
 use crate::output::Stored;
 use crate::run::{Run, TaskContext};
 use crate::settings::MAX_PARTITIONS;
@@ -57,7 +56,7 @@ impl Run<'_> {
                     pieces,
                     partitions,
                     move |_, piece, emit| {
-                        load(piece).in_task()?.iter().try_for_each(|batch| {
+                        load(piece)?.iter().try_for_each(|batch| {
                             Batch::new(batch.columns().to_vec(), batch.num_rows())
                                 .select(&projection)
                                 .emit_in_slices(emit)

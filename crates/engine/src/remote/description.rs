@@ -120,7 +120,7 @@ impl Run<'_> {
             &Table::Chunks { rows, count, ref load, .. } => {
                 for chunk in 0..count {
                     self.cancellation.check()?;
-                    driver.upload(number, chunk, encode(&Chunk(load(chunk).in_task()?)).in_task()?)?;
+                    driver.upload(number, chunk, encode(&Chunk(load(chunk)?)).in_task()?)?;
                 }
                 Ok(SentTable::Chunks { schema, rows, count })
             }
@@ -156,11 +156,7 @@ fn receive_table(
         }
         SentTable::Chunks { schema, rows, count } => {
             let replica = replica.clone();
-            let load = move |chunk| {
-                let rows = replica.chunk(number, chunk).and_then(|bytes| decode::<Chunk>(&bytes).in_task());
-                rows.map(|chunk| chunk.0)
-                    .map_err(|cause| spillgate_sql::Error::runtime("JOB_FAILED", cause.to_string()))
-            };
+            let load = move |chunk| Ok(decode::<Chunk>(&replica.chunk(number, chunk)?).in_task()?.0);
             Table::Chunks { schema, rows, count, load: Arc::new(load) }
         }
     }))

@@ -39,7 +39,7 @@ impl Failure {
     /// A replica's plan is not the driver's.
     pub fn astray() -> Self {
         Self::Other(
-            "an executor planned the query differently from the client, so nothing was run\n\
+            "an executor planned the query differently from the client, so it was stopped\n\
          help: check that both run one build of spillgate, and that the input did not change meanwhile"
                 .to_owned(),
         )
@@ -65,10 +65,7 @@ impl Failure {
             error @ Error::Resources { cause: TaskError::DiskFull { .. }, .. } => {
                 Self::Transient(error.to_string())
             }
-            error @ Error::Resources { .. } => Self::OutOfMemory(
-                format!("on an executor, {error}")
-                    .replace("--memory (spark.driver.memory)", "the executors' --memory"),
-            ),
+            error @ Error::Resources { .. } => Self::OutOfMemory(format!("on an executor, {error}")),
             error => Self::Other(error.to_string()),
         }
     }

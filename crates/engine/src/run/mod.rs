@@ -16,8 +16,9 @@ pub(crate) use node::Node;
 pub(crate) use shared::Shared;
 use spillgate_events::{AppliedFix, ExecutionSpec, FixKind, Operator, PlanMetric};
 use spillgate_spill::{MemoryPool, Result};
+pub use spillgate_sql::limits::STACK_BYTES;
 pub(crate) use stage::Stage;
-pub use task::{STACK_BYTES, catching_panics, failed_outcome, panic_text};
+pub use task::{catching_panics, failed_outcome, panic_text};
 
 use crate::remote::{Replica, Shape, Site};
 use crate::settings::Settings;

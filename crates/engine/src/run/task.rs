@@ -6,13 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use spillgate_events::{PlanMetric, TaskMetrics, TaskOutcome};
-use spillgate_spill::{Cancellation, Error, MIB, MapOutput, Result, Task};
+use spillgate_spill::{Cancellation, Error, MapOutput, Result, Task};
 
 use super::TaskContext;
 use crate::Engine;
-
-/// Plans and expressions are walked by recursion. Only the pages that a thread touches count as memory.
-pub const STACK_BYTES: usize = 256 * MIB;
 
 /// A stage's tasks, ready to run in this process.
 pub(super) struct Tasks<'a, T> {

@@ -47,7 +47,7 @@ pub(crate) enum Table {
     },
 }
 
-type LoadChunk = Arc<dyn Fn(usize) -> spillgate_sql::Result<Vec<RecordBatch>> + Send + Sync>;
+type LoadChunk = Arc<dyn Fn(usize) -> spillgate_spill::Result<Vec<RecordBatch>> + Send + Sync>;
 
 /// A leaf of about `rows` rows in `count` small chunks, each loaded only while a task reads it.
 pub fn chunked_table(
@@ -64,7 +64,12 @@ pub fn chunked_table(
     let unique = Arc::new(Schema::new(numbered.collect::<Vec<_>>()));
     Node::Held {
         schema,
-        table: HeldTable(Arc::new(Table::Chunks { schema: unique, rows, count, load: Arc::new(load) })),
+        table: HeldTable(Arc::new(Table::Chunks {
+            schema: unique,
+            rows,
+            count,
+            load: Arc::new(move |chunk| load(chunk).map_err(spillgate_spill::Error::external)),
+        })),
     }
 }
 

@@ -15,7 +15,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use spillgate_text::printable;
+use spillgate_text::{printable, with_causes};
 use url::{Position, Url};
 
 use self::file::{Listing, LogFile, MAX_FILES};
@@ -84,14 +84,9 @@ fn shown_url(url: &Url) -> String {
     printable(url[..Position::AfterPath].trim_end_matches('/'))
 }
 
-/// An error and its causes, each said once.
+/// An error and its causes, with no secret.
 fn causes(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
+    let mut text = with_causes(error);
     crate::redact::redact_text(&mut text);
     printable(&text)
 }

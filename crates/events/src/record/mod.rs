@@ -184,12 +184,6 @@ impl Recorder {
         }));
     }
 
-    /// Adds to metrics that no task updates, such as `size of files read`.
-    pub fn set_metrics(&self, execution: u64, values: &[(PlanMetric, i64)]) {
-        let values: Vec<_> = values.iter().map(|(metric, value)| (metric.accumulator_id, value)).collect();
-        self.record(json!({"Event": format!("{SQL_EVENT}DriverAccumUpdates"), "executionId": execution, "accumUpdates": values}));
-    }
-
     pub fn end_execution(&self, execution: u64, error: Option<&str>) {
         self.record(json!({
             "Event": format!("{SQL_EVENT}SQLExecutionEnd"), "executionId": execution, "time": now(),

@@ -19,8 +19,8 @@ pub(crate) struct Spelling {
     pub timestamp_ntz: Option<Pattern>,
     /// The decimal mark of numbers that may also have their thousands marked.
     pub decimal_mark: Option<char>,
-    /// Whether digits such as `007` are a code, which a number would damage.
-    pub keep_leading_zeros: bool,
+    /// Whether digits such as `007` or `+12025550123` are a code, which a number would damage.
+    pub keep_codes: bool,
 }
 
 impl Spelling {
@@ -41,7 +41,7 @@ impl Spelling {
     /// The number in plain digits, with a point as its decimal mark.
     #[inline]
     pub fn number<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
-        if self.keep_leading_zeros && matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]) {
+        if self.keep_codes && is_code(text) {
             return None;
         }
         match self.decimal_mark {
@@ -77,6 +77,16 @@ impl Spelling {
             }
         };
         time.or_else(|| Some((midnight(self.date(text)?).ok()?, None)))
+    }
+}
+
+#[inline]
+fn is_code(text: &str) -> bool {
+    const MIN_PHONE_DIGITS: usize = 8;
+    match text.as_bytes() {
+        [b'0', second, ..] => second.is_ascii_digit(),
+        [b'+', digits @ ..] => digits.len() >= MIN_PHONE_DIGITS && digits.iter().all(u8::is_ascii_digit),
+        _ => false,
     }
 }
 

@@ -141,7 +141,7 @@ fn plain_type(data_type: &DataType) -> Option<DataType> {
         LargeUtf8 | Utf8View => Utf8,
         LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
         Date64 => Date32,
-        Timestamp(unit, zone) if *unit != TimeUnit::Microsecond => {
+        Timestamp(unit, zone) if *unit < TimeUnit::Microsecond => {
             Timestamp(TimeUnit::Microsecond, zone.clone())
         }
         LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => List(item.clone()),
@@ -163,28 +163,12 @@ fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
-/// As Java writes it: `1.0`, `0.001`, `1.0E7`, `NaN`.
+/// JSON has no number for NaN or an infinity.
 fn write_float<T: zmij::Float + Into<f64> + std::fmt::UpperExp>(value: T, json: bool, out: &mut Vec<u8>) {
-    let wide: f64 = value.into();
-    if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
-        out.extend_from_slice(zmij::Buffer::new().format_finite(value).as_bytes());
-    } else if wide.is_finite() {
-        let start = out.len();
-        let _ = write!(out, "{value:E}");
-        let first_digit = start + usize::from(wide < 0.0);
-        if out[first_digit + 1] == b'E' {
-            out.splice(first_digit + 1..first_digit + 1, *b".0");
-        }
-    } else {
-        let name = if wide.is_nan() {
-            "NaN"
-        } else if wide > 0.0 {
-            "Infinity"
-        } else {
-            "-Infinity"
-        };
-        if json { json::write_string(name, out) } else { out.extend_from_slice(name.as_bytes()) }
-    }
+    let quoted = json && !value.into().is_finite();
+    spillgate_text::java_float(value, |text| {
+        if quoted { json::write_string(text, out) } else { out.extend_from_slice(text.as_bytes()) }
+    });
 }
 
 fn write_decimal(value: i128, scale: usize, out: &mut Vec<u8>) {
@@ -222,13 +206,16 @@ fn dates(array: &ArrayRef, style: &Style) -> Render {
 fn timestamps(array: &ArrayRef, zoned: bool, style: Style) -> Render {
     let (zone, pattern) =
         if zoned { (style.zone, style.timestamp) } else { (Zone::UTC, style.timestamp_ntz) };
-    primitive::<TimestampMicrosecondType>(array, move |micros, out| {
+    let write = move |micros: i64, nanos: u32, out: &mut Vec<u8>| {
         if write_pattern(&pattern, micros, &zone, out) {
             return;
         }
         let (wall, display) = (zone.wall(micros), style.notation == Notation::Display);
         write_seconds(wall, if display { b' ' } else { b'T' }, out);
         match wall.rem_euclid(SECOND) as u32 {
+            fraction if nanos > 0 && (display || style.microseconds) => {
+                out.extend_from_slice(&padded::<9>(fraction * 1000 + nanos))
+            }
             fraction if display || (style.microseconds && fraction % 1000 != 0) => {
                 out.extend_from_slice(&padded::<6>(fraction))
             }
@@ -240,7 +227,15 @@ fn timestamps(array: &ArrayRef, zoned: bool, style: Style) -> Render {
         } else if zoned {
             write_offset(wall - micros, out);
         }
-    })
+    };
+    match array.data_type() {
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => {
+            primitive::<TimestampNanosecondType>(array, move |nanos, out| {
+                write(nanos.div_euclid(1000), nanos.rem_euclid(1000) as u32, out)
+            })
+        }
+        _ => primitive::<TimestampMicrosecondType>(array, move |micros, out| write(micros, 0, out)),
+    }
 }
 
 /// Writes nothing if there is no pattern, or the time is beyond the 262,000 years that patterns reach.

@@ -36,6 +36,19 @@ fn detection_keeps_what_a_guess_would_damage() {
     let cases = [
         ("1,a\n2,b\n", r#"{"_c0":1,"_c1":"a"} {"_c0":2,"_c1":"b"}"#),
         ("zip\n01234\n99999\n", r#"{"zip":"01234"} {"zip":"99999"}"#),
+        ("phone,change\n+12025550123,+5\n", r#"{"phone":"+12025550123","change":5}"#),
+        (
+            "region,2023,2024\nN,10,2001\nS,1.5,3\n",
+            r#"{"region":"N","2023":10.0,"2024":2001} {"region":"S","2023":1.5,"2024":3}"#,
+        ),
+        ("Sales\nk,2024-01-31,2024-02-29\nN,1,2\n", r#"{"k":"N","2024-01-31":1,"2024-02-29":2}"#),
+        (
+            "a,2023,2024\nb,1999,2005\n",
+            r#"{"_c0":"a","_c1":2023,"_c2":2024} {"_c0":"b","_c1":1999,"_c2":2005}"#,
+        ),
+        ("a;b\n1.234;1.5\n", r#"{"a":1.234,"b":1.5}"#),
+        ("a;b\n1.234;1,5\n", r#"{"a":1234,"b":1.5}"#),
+        ("a\tb\n1.234\tx\n", r#"{"a":1.234,"b":"x"}"#),
         ("n\n123456789012345678901\n1\n", r#"{"n":123456789012345678901} {"n":1}"#),
         ("a,A,\nx,TRUE,1\n", r#"{"a0":"x","A1":true,"_c2":1}"#),
         ("a,b\n\"x\n\"\"y\"\",\",5\" disk\n", r#"{"a":"x\n\"y\",","b":"5\" disk"}"#),
@@ -54,7 +67,9 @@ fn detection_keeps_what_a_guess_would_damage() {
 
 #[test]
 fn bad_records_are_named_by_line() {
-    let cases: [(&[u8], &str); 6] = [
+    let cases: [(&[u8], &str); 8] = [
+        (b"a;b\nx;1.234\ny;750\n", "help: set the option decimalMark"),
+        (b"amount\n1,5\n2,25\n", "set the option sep to ;"),
         (b"a,b\n1,2\n\n3\n4,5\n", "FILE, line 4: expected 2 fields, found 1"),
         (b"a,b\n1,2\n3,4,5\n6,7\n", "FILE, line 3: expected 2 fields, found 3"),
         (b"a,b\n1,\"x\ny\"\n2,\"open\n", "FILE, line 4: a quote is not closed"),

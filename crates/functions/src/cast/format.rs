@@ -142,17 +142,6 @@ fn write_all(
     out.push_str(close);
 }
 
-/// Writes as Java does: plainly from 0.001 up to ten million, and otherwise as in `1.0E7`.
-pub(crate) fn write_double<T: ryu::Float + Into<f64> + std::fmt::UpperExp>(out: &mut String, value: T) {
-    let wide: f64 = value.into();
-    if wide.is_nan() {
-        out.push_str("NaN");
-    } else if wide.is_infinite() {
-        out.push_str(if wide < 0.0 { "-Infinity" } else { "Infinity" });
-    } else if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
-        out.push_str(ryu::Buffer::new().format_finite(value));
-    } else {
-        let text = format!("{value:E}");
-        out.push_str(&if text.contains('.') { text } else { text.replace('E', ".0E") });
-    }
+pub(crate) fn write_double<T: zmij::Float + Into<f64> + std::fmt::UpperExp>(out: &mut String, value: T) {
+    spillgate_text::java_float(value, |text| out.push_str(text));
 }

@@ -61,7 +61,7 @@ fn comparison_type(values: &[Typed]) -> Option<DataType> {
         Some(ScalarValue::Int32(Some(n))) if has_decimal => decimal::bounded(decimal::digits((*n).into()), 0),
         _ => coerce::with_names_of(&value.data_type, &values[0].data_type),
     });
-    let common = coerce::common_type(&types.collect::<Vec<_>>())?;
+    let common = types.map(Some).reduce(|common, next| coerce::wider(&common?, &next?))??;
     Some(if common == Null { Boolean } else { common })
 }
 

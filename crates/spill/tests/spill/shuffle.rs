@@ -4,7 +4,8 @@ use arrow::array::{AsArray, Int64Array, StringArray};
 use arrow::datatypes::{DataType, Int64Type};
 use spillgate_spill::rows::RowLayout;
 use spillgate_spill::{
-    Batch, BucketSizes, Error, MIB, Residence, Result, Shuffle, ShuffleWriter, read_blocks,
+    Batch, BucketSizes, Error, MIB, MemoryPool, PoolConfig, Residence, Result, Scratch, Shuffle,
+    ShuffleWriter, Store, read_blocks,
 };
 
 use crate::Machine;
@@ -76,4 +77,17 @@ fn every_flipped_bit_is_caught() {
         }
         std::fs::write(&file, intact).unwrap();
     }
+}
+
+#[test]
+fn no_file_is_made_once_the_scratch_directories_are_removed() -> Result<()> {
+    let root = tempfile::tempdir().unwrap();
+    let scratch = Scratch::new(vec![root.path().to_owned()], None);
+    let pool = MemoryPool::new(PoolConfig { bytes: 0, storage_fraction: 0.0, slots: 1 });
+    let write = |name: &str| Store::new(name.to_owned(), Residence::Disk, &pool, &scratch).append(&[b"rows"]);
+    write("before")?;
+    scratch.remove_all();
+    assert!(write("after").is_err());
+    assert_eq!(root.path().read_dir().unwrap().count(), 0);
+    Ok(())
 }

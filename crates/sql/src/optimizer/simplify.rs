@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion_common::DFSchema;
 use datafusion_common::tree_node::Transformed;
 use datafusion_expr::simplify::SimplifyContext;
-use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction};
+use datafusion_expr::utils::{conjunction, merge_schema, split_binary, split_conjunction};
 use datafusion_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
@@ -47,11 +47,19 @@ impl OptimizerRule for SimplifyConditions {
 fn simplified(condition: &Expr, schema: Arc<DFSchema>) -> DfResult<Expr> {
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema).build());
     let simplify = |conjunct: &Expr| match is_safe(conjunct) && !may_fail(conjunct) {
-        true => simplifier.simplify(conjunct.clone()),
+        true => simplifier.simplify(any_of(&split_binary(conjunct, Operator::Or))),
         false => Ok(conjunct.clone()),
     };
     let conjuncts = split_conjunction(condition).into_iter().map(simplify).collect::<DfResult<Vec<_>>>()?;
     Ok(conjunction(conjuncts).unwrap_or_else(|| condition.clone()))
+}
+
+/// A balanced tree, since at each `OR` the simplifier goes over all that is below it.
+fn any_of(terms: &[&Expr]) -> Expr {
+    match terms.split_at(terms.len().div_ceil(2)) {
+        ([only], []) => (*only).clone(),
+        (left, right) => any_of(left).or(any_of(right)),
+    }
 }
 
 fn is_safe(condition: &Expr) -> bool {

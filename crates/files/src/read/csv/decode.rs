@@ -8,6 +8,8 @@ use crate::read::rows::{HELP_MALFORMED, Rows};
 
 const HELP_OPEN_QUOTE: &str =
     "close the quote or, if fields hold line breaks, set the option multiLine to true";
+const HELP_ONE_COLUMN: &str =
+    "if the file has one column, with commas in its values, set the option sep to ;";
 
 pub(super) struct CsvDecoder {
     pub dialect: Dialect,
@@ -71,7 +73,7 @@ impl Decoder for CsvDecoder {
                                 super::MAX_COLUMNS
                             ),
                         },
-                        HELP_MALFORMED,
+                        if width == 1 { HELP_ONE_COLUMN } else { HELP_MALFORMED },
                     ),
                 };
                 Fault { offset: record.text.start, problem, help }

@@ -22,6 +22,7 @@ use super::rows::{HELP_MALFORMED, HELP_SAMPLED, Mode, Rows};
 use super::survey::{Piece, Survey, line_cuts, split};
 use super::{Decoding, Source, Spelling};
 use crate::error::excerpt;
+use crate::options::bad_value;
 use crate::parallel::map_runs;
 use crate::{DataFile, Error, Format, Options, Result};
 
@@ -72,7 +73,8 @@ impl CsvSource {
         let header = options.take_flag("header")?;
         let infer = options.take_flag("inferSchema")?.unwrap_or(detect);
         let check_names = options.take_flag("enforceSchema")? == Some(false);
-        let spelling = Spelling { keep_leading_zeros: detect, ..Spelling::take(&mut options)? };
+        let spelling = Spelling { keep_codes: detect, ..Spelling::take(&mut options)? };
+        let decimal_mark = if detect { take_decimal_mark(&mut options)? } else { None };
         let mut source = Self {
             dialect: Dialect {
                 separator: separator.clone().unwrap_or(",".into()),
@@ -108,7 +110,7 @@ impl CsvSource {
             }
             source.find_columns(&survey, header, &spelling)?;
             if infer {
-                source.infer_types(&survey, &spelling)?;
+                source.infer_types(&survey, &spelling, decimal_mark)?;
             }
         }
         source.spellings.resize(source.schema.fields().len(), spelling);
@@ -168,17 +170,24 @@ impl CsvSource {
         Ok(())
     }
 
-    fn infer_types(&mut self, survey: &Survey<'_>, spelling: &Spelling) -> Result<()> {
+    fn infer_types(
+        &mut self,
+        survey: &Survey<'_>,
+        spelling: &Spelling,
+        given_mark: Option<char>,
+    ) -> Result<()> {
         let blank = vec![Profile::new(survey.detect); self.schema.fields().len()];
         let look = |piece: &Piece<'_>, profiles: &mut Vec<Profile>| self.profile(piece, profiles, spelling);
         let (profiles, sampled) = survey.run(&blank, |file, step| self.cuts(file, step), look)?;
-        let decimal_mark = match profiles.iter().any(Profile::has_decimal_comma) {
-            true => Some(','),
-            false => (self.dialect.separator == ",").then_some('.'),
-        };
+        let european = self.dialect.separator == ";";
+        let has_point =
+            self.dialect.separator == "," || (european && profiles.iter().any(Profile::has_decimal_point));
+        let decimal_mark = given_mark
+            .or(profiles.iter().any(Profile::has_decimal_comma).then_some(','))
+            .or(has_point.then_some('.'));
         let mut fields = Vec::new();
         for (position, (field, profile)) in self.schema.fields().iter().zip(profiles).enumerate() {
-            let reading = profile.reading(spelling, decimal_mark);
+            let reading = profile.reading(spelling, decimal_mark, european);
             fields.push(Field::new(field.name(), reading.data_type, true));
             self.spellings.push(reading.spelling);
             self.ambiguities.extend(reading.ambiguity.map(|ambiguity| (position, ambiguity)));
@@ -309,8 +318,7 @@ impl Source for CsvSource {
             projection.iter().find_map(|column| self.ambiguities.get_key_value(column))
         {
             return Err(Error::Invalid(format!(
-                "the column {} of {} is ambiguous: every value could be {ways}\n\
-                 help: set the option dateFormat or timestampFormat, or inferSchema to false to read it as text",
+                "the column {} of {} is ambiguous: every value could be {ways}, or inferSchema to false to read it as text",
                 excerpt(self.schema.field(*column).name()),
                 file.path.display()
             )));
@@ -326,6 +334,15 @@ impl Source for CsvSource {
         let rows = Rows::new(&self.schema, &self.spellings, projection, &self.mode)?;
         Ok(Decoding { input, start, rows, decoder: Box::new(decoder) })
     }
+}
+
+fn take_decimal_mark(options: &mut Options) -> Result<Option<char>> {
+    let mark = |text: String| match text.as_str() {
+        "." => Ok('.'),
+        "," => Ok(','),
+        other => Err(bad_value("decimalMark", other, "a point or a comma")),
+    };
+    options.take("decimalMark").map(mark).transpose()
 }
 
 fn take_fixed_options(options: &mut Options) -> Result<()> {

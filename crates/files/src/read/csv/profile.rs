@@ -27,7 +27,7 @@ const DATE_PATTERNS: [&str; 12] = [
 /// The spellings of spreadsheets around the world, each with its name.
 static LOCAL_SPELLINGS: LazyLock<Vec<(String, Spelling)>> = LazyLock::new(|| {
     let numbers = DECIMAL_MARKS.map(|mark| {
-        let spelling = Spelling { decimal_mark: Some(mark), keep_leading_zeros: true, ..Spelling::default() };
+        let spelling = Spelling { decimal_mark: Some(mark), keep_codes: true, ..Spelling::default() };
         (format!("a number with the decimal mark {mark:?}"), spelling)
     });
     let dates = DATE_PATTERNS.map(|date| {
@@ -49,7 +49,7 @@ pub(super) struct Profile {
 pub(super) struct Reading {
     pub data_type: DataType,
     pub spelling: Spelling,
-    /// The two ways to read it, if the values cannot tell them apart.
+    /// The two ways to read it and how to choose, if the values cannot tell them apart.
     pub ambiguity: Option<String>,
 }
 
@@ -70,6 +70,18 @@ impl Profile {
 
     pub fn is_typed(&self) -> bool {
         self.standard != Guess::Null && !self.is_text()
+    }
+
+    pub fn is_number(&self) -> bool {
+        self.fits(|guess| (Guess::Int..=Guess::Double).contains(&guess))
+    }
+
+    pub fn is_time(&self) -> bool {
+        self.fits(|guess| matches!(guess, Guess::Date | Guess::Timestamp))
+    }
+
+    fn fits(&self, test: impl Fn(Guess) -> bool) -> bool {
+        test(self.standard) || self.local.iter().any(|(_, guess)| test(*guess))
     }
 
     pub fn add(&mut self, text: &str, spelling: &Spelling) {
@@ -98,23 +110,36 @@ impl Profile {
         self.standard == Guess::Text && matches!(self.local[..], [(1, _)])
     }
 
-    /// `decimal_mark` is what the rest of the file says of a number such as `1,234`.
-    pub fn reading(&self, spelling: &Spelling, decimal_mark: Option<char>) -> Reading {
+    /// Whether only a decimal point does.
+    pub fn has_decimal_point(&self) -> bool {
+        self.standard == Guess::Double && matches!(self.local[..], [(0, _)])
+    }
+
+    /// `decimal_mark` is what the rest of the file says of a number such as `1,234`. Without one, a
+    /// `european` file may mean `1.234` either way too.
+    pub fn reading(&self, spelling: &Spelling, decimal_mark: Option<char>, european: bool) -> Reading {
         let mut fitting: Vec<_> =
             self.local.iter().map(|(number, guess)| (&LOCAL_SPELLINGS[*number], *guess)).collect();
         if fitting.len() > 1 && decimal_mark.is_some() {
             fitting
                 .retain(|((_, local), _)| local.decimal_mark.is_none() || local.decimal_mark == decimal_mark);
         }
-        let marks_thousands = self.standard == Guess::Double && decimal_mark == Some(',');
+        let marks_thousands = self.standard == Guess::Double
+            && decimal_mark.map_or(european && fitting.len() > 1, |mark| mark == ',');
         match fitting.first() {
             Some(&((name, local), guess)) if self.standard == Guess::Text || marks_thousands => {
                 // A month's short and full names differ in no value that fits both.
                 let rival = fitting.get(1).filter(|_| !name.contains("MMM"));
+                let option = if local.decimal_mark.is_some() {
+                    "decimalMark"
+                } else {
+                    "dateFormat or timestampFormat"
+                };
                 Reading {
                     data_type: guess.data_type(),
                     spelling: Spelling { zone: spelling.zone.clone(), ..local.clone() },
-                    ambiguity: rival.map(|((other, _), _)| format!("{name} or {other}")),
+                    ambiguity: rival
+                        .map(|((other, _), _)| format!("{name} or {other}\nhelp: set the option {option}")),
                 }
             }
             _ => {

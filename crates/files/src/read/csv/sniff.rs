@@ -120,6 +120,22 @@ pub(super) fn find_header(lines: &[Line], spelling: &Spelling) -> Option<usize> 
         (0..width)
             .any(|column| own(index, column).is_text() && profile(&lines[index + 1..], column).is_typed())
     };
+    // The columns of a pivot table are named by years or dates.
+    let is_pivot = |index: usize| {
+        let labels =
+            || lines[index].fields.iter().enumerate().filter(|(column, _)| own(index, *column).is_typed());
+        let differs = |(column, label): (usize, &String)| {
+            let below = &lines[index + 1..];
+            let has_other_type = own(index, column).is_time() && profile(below, column).is_number();
+            let holds_years =
+                below.iter().all(|line| line.fields.get(column).and_then(|field| year(field)).is_some());
+            has_other_type || (year(label).is_some() && !holds_years && profile(below, column).is_number())
+        };
+        let years: Vec<_> = labels().filter_map(|(_, label)| year(label)).collect();
+        labels().count() > 1
+            && labels().all(differs)
+            && years.windows(2).all(|pair| pair[0].abs_diff(pair[1]) == 1)
+    };
     let filled = |line: &Line| {
         line.fields.iter().rposition(|field| !field.trim().is_empty()).map_or(0, |last| last + 1)
     };
@@ -139,8 +155,15 @@ pub(super) fn find_header(lines: &[Line], spelling: &Spelling) -> Option<usize> 
     {
         return Some(names);
     }
+    if first < lines.len() && is_pivot(first) {
+        return Some(first);
+    }
     if first > 0 && is_all_words(first) && (heads_values(first) || lines[..first].iter().all(is_prose)) {
         return Some(first);
     }
     (!lines.is_empty() && (is_all_words(0) || heads_values(0))).then_some(0)
+}
+
+fn year(field: &str) -> Option<u16> {
+    field.trim().parse().ok().filter(|year| (1900..=2100).contains(year))
 }
