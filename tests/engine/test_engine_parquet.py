@@ -326,3 +326,12 @@ def test_all_read_a_required_number_in_a_struct_that_turns_null_late(engine):
     )
     expected = [None if n % 7 == 0 and n > 50_000 else {"id": n} for n in range(100_000)]
     assert pl.read_parquet(run.files[0])["s"].to_list() == run.table()["s"].to_pylist() == expected
+
+
+def test_polars_dictionaries_travel_as_codes(engine):
+    labels = [f"a label of some length, number {n * 7919 % 50}" for n in range(300_000)]
+    path = engine.tables["t"] = engine.directory / "polars.parquet"
+    pl.DataFrame({"id": range(len(labels)), "label": labels}).write_parquet(path, data_page_size=64 << 10)
+    run = engine.run("SELECT * FROM t ORDER BY id DESC")
+    assert run.table()["label"].to_pylist() == labels[::-1]
+    assert run.total("Shuffle Write Metrics", "Shuffle Bytes Written") < 12 * len(labels)

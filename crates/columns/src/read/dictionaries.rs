@@ -1,6 +1,6 @@
 //! Unifies the dictionaries of a leaf across row groups and files, before any row is read.
 //!
-//! A leaf is coded only if the footers show that every page of it uses a dictionary, and the union of those
+//! A leaf is coded only if every page of it uses a dictionary, and the union of those
 //! dictionaries stays small. Otherwise it is read as values, so the choice never changes during a query.
 
 use arrow::array::ArrayRef;
@@ -14,6 +14,7 @@ use spillgate_spill::{KIB, MIB, Result};
 
 use super::assemble::{is_readable, leaf_types};
 use super::file::{Source, reading};
+use super::headers::{PageHeader, data_pages};
 use super::{Fault, ParquetTable, RowGroup};
 use crate::coding::code_width;
 use crate::coding::{Coding, children};
@@ -27,6 +28,8 @@ const MAX_BYTES: usize = 256 * KIB;
 const MAX_ENTRY_BYTES: usize = KIB;
 /// The limit for all the dictionaries of one scan, counting their lookup tables.
 const MAX_SCAN_BYTES: usize = 8 * MIB;
+/// A chunk with more pages takes too long to check.
+const MAX_HEADERS: usize = 32;
 const LOOKUP_BYTES_PER_ENTRY: usize = 48;
 
 /// A number for each of a set of values. Those of four or eight bytes are hashed as integers, which is quicker.
@@ -115,8 +118,8 @@ impl Candidate {
         let physical = (chunk.column_type(), chunk.column_descr().type_length());
         let stored = chunk.dictionary_page_offset().map_or(0, |start| chunk.data_page_offset() - start);
         if *self.physical.get_or_insert(physical) != physical
-            || !only_indices(chunk)
             || stored > MAX_BYTES as i64
+            || !only_indices(source, chunk)
         {
             return Ok(false);
         }
@@ -167,16 +170,23 @@ pub(super) fn is_indices(encoding: Encoding) -> bool {
     matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY)
 }
 
-/// Whether the footer shows that every data page of the chunk holds dictionary indices.
+/// Whether every data page of the chunk holds dictionary indices.
 #[allow(deprecated)]
-fn only_indices(chunk: &ColumnChunkMetaData) -> bool {
+fn only_indices(source: &Source, chunk: &ColumnChunkMetaData) -> bool {
     let levels = |encoding| matches!(encoding, Encoding::RLE | Encoding::BIT_PACKED);
+    // `PLAIN` in the footer may be the dictionary's own encoding, as it is in Polars' files.
+    let by_headers = || {
+        let pages = data_pages(source, chunk).take(MAX_HEADERS).take_while(PageHeader::holds_indices);
+        pages.fold(0, |sum: usize, page| sum.saturating_add(page.entries)) as i64 == chunk.num_values()
+    };
     chunk.column_type() != Type::BOOLEAN
+        && chunk.encodings().any(is_indices)
         && match chunk.page_encoding_stats_mask() {
             Some(data_pages) => data_pages.encodings().all(is_indices),
-            None => chunk.encodings().all(|encoding| is_indices(encoding) || levels(encoding)),
+            None => {
+                chunk.encodings().all(|encoding| is_indices(encoding) || levels(encoding)) || by_headers()
+            }
         }
-        && chunk.encodings().any(is_indices)
 }
 
 /// For each field, a codebook for each of its leaves that can be coded.

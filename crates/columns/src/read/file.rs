@@ -12,7 +12,6 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, FieldRef};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataReader, RowGroupMetaData};
@@ -22,6 +21,7 @@ use spillgate_spill::{Error, Result};
 use spillgate_stores::Object;
 
 use super::Fault;
+use super::headers::data_pages;
 use super::legacy::{as_spark_reads, has_old_calendar, holds_dates};
 use super::nesting::check_nesting;
 use super::remote::ReadAhead;
@@ -42,22 +42,10 @@ pub struct ParquetFile {
 
 impl ParquetFile {
     /// The entries in each of a chunk's first `most` data pages. Only headers are read.
-    pub(super) fn page_entries(
-        &self,
-        chunk: &ColumnChunkMetaData,
-        rows: usize,
-        most: usize,
-    ) -> Result<Vec<usize>> {
+    pub(super) fn page_entries(&self, chunk: &ColumnChunkMetaData, most: usize) -> Result<Vec<usize>> {
         reading(&self.path, || {
-            let (mut pages, mut entries) =
-                (Source::open(self, |_| Vec::new())?.pages(chunk, rows)?, Vec::new());
-            while entries.len() < most
-                && let Some(page) = pages.peek_next_page()?
-            {
-                entries.extend(page.num_levels.filter(|&count| count > 0));
-                pages.skip_next_page()?;
-            }
-            Ok(entries)
+            let source = Source::open(self, |_| Vec::new())?;
+            Ok(data_pages(&source, chunk).take(most).map(|page| page.entries).collect())
         })
     }
 }

@@ -3,6 +3,7 @@
 mod assemble;
 mod dictionaries;
 mod file;
+mod headers;
 mod leaf;
 mod legacy;
 mod nesting;
@@ -11,6 +12,7 @@ mod remote;
 mod scan;
 mod schema;
 mod table;
+mod thrift;
 
 pub use file::ParquetFile;
 pub use prune::{Comparison, Predicate};

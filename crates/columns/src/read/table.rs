@@ -130,7 +130,7 @@ impl ParquetTable {
                         None => decoded.min(MAX_LEAF_MEMORY),
                         Some(Entry::Occupied(known)) => *known.get(),
                         Some(Entry::Vacant(unknown)) => {
-                            let first: usize = self.files[file].page_entries(chunk, rows, 1)?.iter().sum();
+                            let first: usize = self.files[file].page_entries(chunk, 1)?.iter().sum();
                             let share = (first as f64 / chunk.num_values().max(1) as f64).min(1.0);
                             let both = (decoded + size(chunk.compressed_size())) as f64 * share;
                             *unknown.insert((both as usize).max(MAX_LEAF_MEMORY))
@@ -157,7 +157,7 @@ impl ParquetTable {
             let footer = self.footer(group.file)?;
             let (chunk, most) =
                 (footer.row_groups()[group.index].column(leaf), group.packed_bytes / MAX_LEAF_MEMORY);
-            lengths = self.files[group.file].page_entries(chunk, group.rows, most)?;
+            lengths = self.files[group.file].page_entries(chunk, most)?;
         }
         if lengths.iter().sum::<usize>() != group.rows {
             lengths =

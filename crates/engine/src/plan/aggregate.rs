@@ -162,13 +162,13 @@ fn function(
 }
 
 impl Run<'_> {
-    /// Whether rows are narrower than their states, and a sample shows that a partial step would merge few.
+    /// Whether rows are no wider than their states, and a sample shows that a partial step would merge few.
     fn rows_shuffle_cheaper(&self, input: &Relation, aggregation: &Aggregation) -> Result<bool> {
         let (rows, states) = (physical_types(&input.columns), aggregation.state_types());
         let is_large = input.traits.streams
             && input.total().rows >= MIN_SAMPLED_ROWS
             && !aggregation.key_types.is_empty();
-        if !is_large || !self.settings.adaptive || row_width(rows.iter()) >= row_width(states.iter()) {
+        if !is_large || !self.settings.adaptive || row_width(rows.iter()) > row_width(states.iter()) {
             return Ok(false);
         }
         let (top, middle) = (self.node("Sample", "", &[&input.node]), input.pieces.len() / 2);
@@ -180,7 +180,7 @@ impl Run<'_> {
         self.forget(&top);
         if verdicts == [true] {
             let reason =
-                "nearly every row has a key of its own, so rows are shuffled instead of their wider states";
+                "nearly every row has a key of its own, so rows are shuffled instead of their states";
             self.applied(&input.node, FixKind::LessData, reason.to_owned());
         }
         Ok(verdicts == [true])

@@ -1,0 +1,67 @@
+//! What the headers of a chunk's data pages say, found without reading the pages.
+
+use parquet::basic::Encoding;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::ChunkReader;
+
+use super::file::Source;
+use super::thrift::Thrift;
+
+/// Enough for a header with statistics.
+const HEADER_BYTES: u64 = 32 << 10;
+/// The fields of `PageHeader`, and of `DataPageHeader` and `DataPageHeaderV2` in it.
+const STORED_SIZE: u64 = 3;
+const DATA_PAGE: u64 = 5;
+const DATA_PAGE_V2: u64 = 8;
+const ENTRIES: u64 = 1;
+const ENCODING: u64 = 2;
+const ENCODING_V2: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct PageHeader {
+    pub entries: usize,
+    encoding: usize,
+    /// With the header's own.
+    stored_bytes: usize,
+}
+
+impl PageHeader {
+    pub fn holds_indices(&self) -> bool {
+        [Encoding::PLAIN_DICTIONARY as usize, Encoding::RLE_DICTIONARY as usize].contains(&self.encoding)
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let (mut header, mut thrift) = (Self::default(), Thrift { bytes, at: 0 });
+        thrift.fields(|thrift, field| {
+            match field {
+                STORED_SIZE => header.stored_bytes = thrift.count()?,
+                DATA_PAGE | DATA_PAGE_V2 => thrift.fields(|thrift, inner| {
+                    match (field, inner) {
+                        (_, ENTRIES) => header.entries = thrift.count()?,
+                        (DATA_PAGE, ENCODING) | (DATA_PAGE_V2, ENCODING_V2) => {
+                            header.encoding = thrift.count()?
+                        }
+                        _ => return Some(false),
+                    }
+                    Some(true)
+                })?,
+                _ => return Some(false),
+            }
+            Some(true)
+        })?;
+        header.stored_bytes += thrift.at;
+        Some(header)
+    }
+}
+
+/// It ends early at a header that cannot be read: that error is left to whatever reads the page.
+pub(super) fn data_pages(source: &Source, chunk: &ColumnChunkMetaData) -> impl Iterator<Item = PageHeader> {
+    let (mut position, length) = chunk.byte_range();
+    let end = position + length;
+    let headers = std::iter::from_fn(move || {
+        let bytes = source.get_bytes(position, end.checked_sub(position)?.min(HEADER_BYTES) as usize).ok()?;
+        PageHeader::parse(&bytes)
+            .inspect(|header| position = position.saturating_add(header.stored_bytes as u64))
+    });
+    headers.filter(|header| header.entries > 0)
+}
