@@ -335,3 +335,9 @@ def test_polars_dictionaries_travel_as_codes(engine):
     run = engine.run("SELECT * FROM t ORDER BY id DESC")
     assert run.table()["label"].to_pylist() == labels[::-1]
     assert run.total("Shuffle Write Metrics", "Shuffle Bytes Written") < 12 * len(labels)
+
+
+def test_a_data_page_that_calls_itself_a_dictionary(engine):
+    path = engine.add("t", pa.table({"n": [1]}), use_dictionary=False)
+    path.write_bytes(path.read_bytes().replace(b"PAR1\x15\x00", b"PAR1\x15\x04"))
+    assert "t.parquet" in engine.error("SELECT * FROM t")

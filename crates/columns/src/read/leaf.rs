@@ -94,7 +94,7 @@ impl<'a> LeafReader<'a> {
     /// Passes over as many whole pages as hold at most `count` entries, and returns how many they held.
     pub fn skip_pages(&mut self, count: usize) -> Result<usize, Fault> {
         let mut skipped = self.end - self.next;
-        if skipped > count {
+        if count == 0 || skipped > count {
             return Ok(0);
         }
         self.next = self.end;
