@@ -337,7 +337,8 @@ def test_polars_dictionaries_travel_as_codes(engine):
     assert run.total("Shuffle Write Metrics", "Shuffle Bytes Written") < 12 * len(labels)
 
 
-def test_a_data_page_that_calls_itself_a_dictionary(engine):
-    path = engine.add("t", pa.table({"n": [1]}), use_dictionary=False)
-    path.write_bytes(path.read_bytes().replace(b"PAR1\x15\x00", b"PAR1\x15\x04"))
+def test_a_data_page_that_calls_itself_the_other_version(engine):
+    path = engine.add("t", pa.table({"n": [1]}), use_dictionary=False, data_page_version="1.0")
+    # The first page's header begins with its type.
+    path.write_bytes(b"PAR1\x15\x06" + path.read_bytes()[6:])
     assert "t.parquet" in engine.error("SELECT * FROM t")
